@@ -1,0 +1,1 @@
+//! Internal to Tegula: its code generators.

@@ -1,0 +1,45 @@
+//! What the source's attributes ask of a node's place in the plan.
+
+use crate::graph::Span;
+
+/// The attributes that cover a node: its own, and those of the tasks and control statements around
+/// it, of which the innermost wins.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Attrs {
+    /// A device's name or kind.
+    pub on: Option<(String, Span)>,
+    pub requires: Vec<String>,
+    pub cost: Option<Cost>,
+    pub keep: bool,
+    pub grain: Option<Grain>,
+    pub priority: Option<i32>,
+    /// Nanoseconds from the start of a run.
+    pub deadline: Option<(u64, Span)>,
+    pub redundant: Option<u8>,
+}
+
+/// A stated time, in place of the cost model.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Cost {
+    /// Numbers the call or statement that the time is for: all nodes of one group share it.
+    pub group: u32,
+    /// Nanoseconds, by a device's name or kind.
+    pub times: Vec<(String, u64)>,
+    pub span: Span,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Grain {
+    /// The fewest elements of the result in a parallel chunk.
+    pub elements: u64,
+    pub chunking: Chunking,
+}
+
+/// How a kernel's tiles are handed out to workers, as in OpenMP.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Chunking {
+    Static,
+    Dynamic,
+    #[default]
+    Guided,
+}

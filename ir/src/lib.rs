@@ -1,0 +1,21 @@
+//! Tegula's intermediate representations, one type per level. Internal: nothing here is stable.
+//!
+//! | Level | Says |
+//! |---|---|
+//! | [`graph`] | what a program computes |
+//! | [`kernel`] | which definitions are computed together, tile by tile |
+//! | [`strip`] | the loops and vector operations of a kernel |
+//!
+//! This crate knows nothing of syntax or of code generation.
+
+#![forbid(unsafe_code)]
+
+pub mod attrs;
+pub mod expr;
+pub mod graph;
+pub mod kernel;
+pub mod scalar;
+pub mod size;
+pub mod strip;
+pub mod target;
+pub mod tensor;

@@ -1,0 +1,1 @@
+//! Internal to Tegula: the parser and checker of its language.

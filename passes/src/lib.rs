@@ -1,0 +1,9 @@
+//! Tegula's passes, from IR to IR. Internal: nothing here is stable.
+//!
+//! This crate knows nothing of files, clocks, Cranelift or wgpu.
+
+#![forbid(unsafe_code)]
+
+pub mod fuse;
+pub mod lower;
+pub mod simplify;

@@ -1,0 +1,1 @@
+//! Internal to Tegula: the format of compiled plans.

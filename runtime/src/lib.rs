@@ -1,0 +1,1 @@
+//! Runs pipelines compiled by Tegula.
