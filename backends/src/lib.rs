@@ -1,1 +1,7 @@
 //! Internal to Tegula: its code generators.
+//!
+//! This crate knows nothing of syntax, or of why a kernel was formed.
+
+#![forbid(unsafe_code)]
+
+pub mod cpu;
