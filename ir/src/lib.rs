@@ -5,6 +5,7 @@
 //! | [`graph`] | what a program computes |
 //! | [`kernel`] | which definitions are computed together, tile by tile |
 //! | [`strip`] | the loops and vector operations of a kernel |
+//! | [`schedule`] | where and when each kernel runs on a [`machine`], and in which bytes |
 //!
 //! This crate knows nothing of syntax or of code generation.
 
@@ -14,7 +15,9 @@ pub mod attrs;
 pub mod expr;
 pub mod graph;
 pub mod kernel;
+pub mod machine;
 pub mod scalar;
+pub mod schedule;
 pub mod size;
 pub mod strip;
 pub mod target;

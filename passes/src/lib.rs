@@ -6,4 +6,5 @@
 
 pub mod fuse;
 pub mod lower;
+pub mod schedule;
 pub mod simplify;
