@@ -6,6 +6,9 @@
 //! in the low lanes of one register. Nothing here traps.
 
 mod builder;
+pub mod eval;
+mod print;
+pub mod verify;
 
 use cranelift_entity::{PrimaryMap, entity_impl};
 use smallvec::SmallVec;
