@@ -1,5 +1,13 @@
 //! Element types, their values, and the one definition of what each operation gives.
 
+mod limits;
+mod names;
+mod ops;
+
+pub use limits::Limits;
+pub(crate) use ops::integer;
+pub use ops::{binary, cast, fma, unary};
+
 /// The type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Elem {
@@ -38,6 +46,11 @@ impl Elem {
         }
     }
 
+    /// The size in memory, in bits.
+    pub fn bits(self) -> u32 {
+        8 * self.bytes() as u32
+    }
+
     /// True for the floats that can be computed with, so not for `f16` and `bf16`.
     pub fn is_float(self) -> bool {
         matches!(self, Elem::F32 | Elem::F64)
@@ -58,7 +71,7 @@ impl Elem {
 
     /// The lowest and highest value of an integer type.
     pub fn int_range(self) -> Option<(i64, i64)> {
-        let bits = 8 * self.bytes() as u32;
+        let bits = self.bits();
         match self {
             Elem::U32 | Elem::U16 | Elem::U8 => Some((0, (1 << bits) - 1)),
             _ if self.is_signed_int() => Some((i64::MIN >> (64 - bits), i64::MAX >> (64 - bits))),
@@ -109,8 +122,7 @@ impl Scalar {
 
     /// The value of an integer.
     pub fn as_int(self) -> Option<i64> {
-        let spare = if self.elem.is_signed_int() { 64 - 8 * self.elem.bytes() } else { 0 };
-        self.elem.is_int().then_some((self.bits << spare) as i64 >> spare)
+        self.elem.is_int().then_some(self.widened())
     }
 
     /// The value of a float of any width.

@@ -1,11 +1,18 @@
 //! Sizes that are known only when a run starts.
 
+mod derive;
+
+use std::fmt::{self, Display};
 use std::ops::{Add, Index, Mul, Neg, Sub};
 
 use cranelift_entity::{PrimaryMap, entity_impl};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::scalar::BinOp;
+use crate::scalar::{self, BinOp};
+
+/// Dims nested deeper than this are shown by number: written out, a size can be exponentially long.
+const DISPLAY_DEPTH: u32 = 6;
 
 /// A per-run integer. Kernels find its value at this index of their `sizes` argument.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -13,7 +20,7 @@ pub struct DimId(u32);
 entity_impl!(DimId, "d");
 
 /// A constant plus multiples of per-run dims. Equal sizes are equal as values of this type.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Size {
     pub constant: i64,
     /// Sorted by dim, with no zero multiple.
@@ -25,9 +32,16 @@ impl Size {
         self.terms.is_empty().then_some(self.constant)
     }
 
+    /// The dim that this size is, with no constant or multiple.
+    pub fn as_dim(&self) -> Option<DimId> {
+        if let (0, &[(dim, 1)]) = (self.constant, &self.terms[..]) { Some(dim) } else { None }
+    }
+
     /// The value in a run whose dims have these values.
     pub fn eval(&self, dims: &[i64]) -> i64 {
-        self.constant + self.terms.iter().map(|&(dim, k)| k * dims[dim.0 as usize]).sum::<i64>()
+        self.terms
+            .iter()
+            .fold(self.constant, |sum, &(dim, k)| sum.wrapping_add(k.wrapping_mul(dims[dim.0 as usize])))
     }
 }
 
@@ -110,6 +124,7 @@ pub struct Dim {
 #[derive(Clone, Debug, Default)]
 pub struct Dims {
     dims: PrimaryMap<DimId, Dim>,
+    derived: FxHashMap<DimDef, DimId>,
 }
 
 impl Dims {
@@ -131,7 +146,63 @@ impl Dims {
 
     /// A value that `size` is never below.
     pub fn lower(&self, size: &Size) -> i64 {
-        self.upper(&-size.clone()).saturating_neg()
+        size.terms.iter().fold(size.constant, |sum, &(dim, k)| {
+            sum.saturating_add(k.saturating_mul(if k > 0 { self[dim].min } else { self[dim].max }))
+        })
+    }
+
+    /// The value of every dim in a run, from those that the caller sets.
+    pub fn eval(&self, mut given: impl FnMut(DimId) -> i64) -> Vec<i64> {
+        let mut values = Vec::with_capacity(self.dims.len());
+        for (id, dim) in self.iter() {
+            values.push(match &dim.def {
+                DimDef::Given(_) => given(id),
+                DimDef::Derived(op, a, b) => scalar::integer(*op, a.eval(&values), b.eval(&values), 64),
+            });
+        }
+        values
+    }
+
+    /// A size as source would write it, such as `2 * N + M / 2 - 1`.
+    pub fn display<'a>(&'a self, size: &'a Size) -> impl Display + 'a {
+        fmt::from_fn(move |f| self.write(f, size, DISPLAY_DEPTH))
+    }
+
+    fn write(&self, f: &mut fmt::Formatter<'_>, size: &Size, depth: u32) -> fmt::Result {
+        for (at, &(dim, k)) in size.terms.iter().enumerate() {
+            f.write_str([["", "-"], [" + ", " - "]][usize::from(at > 0)][usize::from(k < 0)])?;
+            if k.unsigned_abs() != 1 {
+                write!(f, "{} * ", k.unsigned_abs())?;
+            }
+            let is_tight = matches!(self[dim].def, DimDef::Derived(BinOp::Mul | BinOp::Div | BinOp::Rem, ..));
+            let is_plain = k == 1 || (k == -1 && at > 0);
+            self.write_dim(f, dim, depth, size.as_dim().is_none() && !(is_tight && is_plain))?;
+        }
+        match size.constant {
+            constant if size.terms.is_empty() => write!(f, "{constant}"),
+            0 => Ok(()),
+            constant => write!(f, " {} {}", if constant < 0 { '-' } else { '+' }, constant.unsigned_abs()),
+        }
+    }
+
+    fn write_dim(&self, f: &mut fmt::Formatter<'_>, dim: DimId, depth: u32, bracket: bool) -> fmt::Result {
+        let (op, a, b) = match &self[dim].def {
+            DimDef::Given(name) => return f.write_str(name),
+            DimDef::Derived(..) if depth == 0 => return write!(f, "{dim}"),
+            DimDef::Derived(op, a, b) => (op, a, b),
+        };
+        let whole = |size| fmt::from_fn(move |f| self.write(f, size, depth - 1));
+        let operand = |f: &mut fmt::Formatter<'_>, size| match Size::as_dim(size) {
+            Some(dim) => self.write_dim(f, dim, depth - 1, true),
+            None if size.terms.is_empty() => write!(f, "{}", size.constant),
+            None => write!(f, "({})", whole(size)),
+        };
+        let Some(symbol) = op.symbol() else { return write!(f, "{op}({}, {})", whole(a), whole(b)) };
+        f.write_str(if bracket { "(" } else { "" })?;
+        operand(f, a)?;
+        write!(f, " {symbol} ")?;
+        operand(f, b)?;
+        f.write_str(if bracket { ")" } else { "" })
     }
 }
 
