@@ -12,6 +12,7 @@
 #![forbid(unsafe_code)]
 
 pub mod attrs;
+pub mod bounds;
 pub mod expr;
 pub mod graph;
 pub mod kernel;

@@ -113,14 +113,14 @@ fn remainder(a: Wide, b: Wide) -> Wide {
 fn bitwise(op: BinOp, a: Wide, b: Wide) -> Wide {
     // The least 2^k - 1 that is not below `value`.
     let ones = |value: i128| (value.max(0) as u128 + 1).next_power_of_two() as i128 - 1;
-    let (lowest, highest) = (!ones(!a.0.min(b.0)), ones(a.1.max(b.1)));
+    let highest = ones(a.1.max(b.1).max(!a.0.min(b.0)));
     match (op, a.0 >= 0, b.0 >= 0) {
         (BinOp::And, true, true) => (0, a.1.min(b.1)),
         (BinOp::And, true, false) => (0, a.1),
         (BinOp::And, false, true) => (0, b.1),
-        (BinOp::And, false, false) => (lowest, a.1.max(b.1)),
+        (BinOp::And, false, false) => (!highest, a.1.max(b.1)),
         (BinOp::Or, true, true) => (a.0.max(b.0), highest.min(a.1 + b.1)),
         (_, true, true) => (0, highest.min(a.1 + b.1)),
-        _ => (lowest, highest),
+        _ => (!highest, highest),
     }
 }

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::scalar::{self, BinOp};
+pub(crate) use derive::gcd;
 
 /// Dims nested deeper than this are shown by number: written out, a size can be exponentially long.
 const DISPLAY_DEPTH: u32 = 6;
