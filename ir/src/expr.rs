@@ -116,6 +116,15 @@ impl Expr {
         }
     }
 
+    /// The binders of a reduction, or the counter of a loop.
+    pub fn binders(&self) -> &[Binder] {
+        match self {
+            Expr::Reduce { binders, .. } => binders,
+            Expr::Loop(l) => std::slice::from_ref(&l.counter),
+            _ => &[],
+        }
+    }
+
     pub fn operands(&self) -> SmallVec<[ExprId; 4]> {
         let mut operands = SmallVec::new();
         self.map(|e| {

@@ -15,6 +15,7 @@ pub mod attrs;
 pub mod bounds;
 pub mod expr;
 pub mod graph;
+pub mod interpret;
 pub mod kernel;
 pub mod machine;
 pub mod scalar;

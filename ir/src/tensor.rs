@@ -2,6 +2,11 @@
 
 use crate::scalar::{Elem, Scalar};
 
+/// The product of the extents, or `usize::MAX` if that is more.
+pub fn element_count(shape: &[usize]) -> usize {
+    shape.iter().fold(1, |count, &extent| count.saturating_mul(extent))
+}
+
 /// A dense, row-major tensor in little-endian bytes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Tensor {
@@ -12,8 +17,21 @@ pub struct Tensor {
 
 impl Tensor {
     pub fn zeros(elem: Elem, shape: Vec<usize>) -> Tensor {
-        let bytes = vec![0; shape.iter().product::<usize>() * elem.bytes()];
+        let bytes = vec![0; element_count(&shape) * elem.bytes()];
         Tensor { elem, shape, bytes }
+    }
+
+    /// Like [`zeros`](Self::zeros), unless there is not enough memory.
+    pub fn try_zeros(elem: Elem, shape: Vec<usize>) -> Option<Tensor> {
+        let (mut bytes, len) = (Vec::new(), element_count(&shape).checked_mul(elem.bytes())?);
+        bytes.try_reserve_exact(len).ok()?;
+        bytes.resize(len, 0);
+        Some(Tensor { elem, shape, bytes })
+    }
+
+    /// Whether it has as many bytes as its shape asks for.
+    pub fn is_well_formed(&self) -> bool {
+        element_count(&self.shape).checked_mul(self.elem.bytes()) == Some(self.bytes.len())
     }
 
     /// A tensor of rank 0.
@@ -33,17 +51,26 @@ impl Tensor {
     }
 
     /// The element at a row-major position.
+    #[inline]
     pub fn get(&self, at: usize) -> Scalar {
-        let size = self.elem.bytes();
-        let mut bytes = [0; 8];
-        bytes[..size].copy_from_slice(&self.bytes[at * size..][..size]);
-        let bits = u64::from_le_bytes(bytes);
-        if self.elem == Elem::Bool { Scalar::bool(bits != 0) } else { Scalar { elem: self.elem, bits } }
+        let bits = match self.elem.bytes() {
+            1 if self.elem == Elem::Bool => (self.bytes[at] != 0).into(),
+            1 => self.bytes[at].into(),
+            2 => u16::from_le_bytes(self.bytes.as_chunks().0[at]).into(),
+            4 => u32::from_le_bytes(self.bytes.as_chunks().0[at]).into(),
+            _ => u64::from_le_bytes(self.bytes.as_chunks().0[at]),
+        };
+        Scalar { elem: self.elem, bits }
     }
 
+    #[inline]
     pub fn set(&mut self, at: usize, value: Scalar) {
-        let size = self.elem.bytes();
-        self.bytes[at * size..][..size].copy_from_slice(&value.bits.to_le_bytes()[..size]);
+        match self.elem.bytes() {
+            1 => self.bytes[at] = value.bits as u8,
+            2 => self.bytes.as_chunks_mut().0[at] = (value.bits as u16).to_le_bytes(),
+            4 => self.bytes.as_chunks_mut().0[at] = (value.bits as u32).to_le_bytes(),
+            _ => self.bytes.as_chunks_mut().0[at] = value.bits.to_le_bytes(),
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Scalar> + '_ {

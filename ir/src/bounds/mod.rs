@@ -17,7 +17,7 @@ mod transfer;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::expr::{Binder, Expr, ExprId, Func, VarId};
+use crate::expr::{Binder, ExprId, Func, VarId};
 pub use crate::scalar::Limits;
 use crate::size::{Dims, Size};
 use facts::{Facts, Scope};
@@ -84,16 +84,8 @@ impl Bounds {
 
     /// Knows the range of every binder of a finished function, but assumes of none that it is not empty.
     pub fn of(func: &Func) -> Bounds {
-        let mut bounds = Bounds::new();
-        for (_, expr) in func.iter() {
-            let binders = match expr {
-                Expr::Reduce { binders, .. } => &binders[..],
-                Expr::Loop(repeat) => std::slice::from_ref(&repeat.counter),
-                _ => &[],
-            };
-            bounds.binders.extend(binders.iter().map(|binder| (binder.var, *binder)));
-        }
-        bounds
+        let binders = func.iter().flat_map(|(_, expr)| expr.binders());
+        Bounds { binders: binders.map(|binder| (binder.var, *binder)).collect(), ..Bounds::new() }
     }
 
     /// Gives an axis its range, and assumes that the range is not empty.

@@ -1,7 +1,7 @@
 use smallvec::smallvec;
 
 use super::*;
-use crate::expr::FuncBuilder;
+use crate::expr::{Expr, FuncBuilder};
 use crate::scalar::{self, BinOp, BinOp::*, Elem, Scalar, UnOp};
 
 /// A function of one axis, with the per-run dims `N <= 12` and `M <= 5`.

@@ -1,5 +1,8 @@
 //! What a program computes. Values are tensors, and none is ever overwritten.
 
+mod print;
+mod verify;
+
 use std::sync::Arc;
 
 use cranelift_entity::{PrimaryMap, entity_impl};
@@ -9,6 +12,7 @@ use crate::expr::{Carried, ExprId, Func};
 use crate::scalar::{BinOp, Elem};
 use crate::size::{DimId, Dims, Size};
 use crate::tensor::Tensor;
+pub use print::FuncText;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ValueId(u32);
