@@ -1,5 +1,7 @@
 //! Lowers a kernel to a loop nest and its strips.
 
+pub mod ops;
+
 use tegula_ir::kernel::Kernel;
 use tegula_ir::size::Dims;
 use tegula_ir::strip::Program;
