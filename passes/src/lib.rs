@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod check;
 pub mod fuse;
 pub mod lower;
 pub mod schedule;

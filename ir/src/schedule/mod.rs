@@ -1,5 +1,7 @@
 //! Steps, their devices and times, and the buffers that they use. The runtime executes exactly this.
 
+mod describe;
+
 use std::sync::Arc;
 
 use cranelift_entity::{PrimaryMap, entity_impl};
@@ -10,6 +12,8 @@ use crate::kernel::{KernelId, Work};
 use crate::machine::{DeviceId, LinkId, MemoryId};
 use crate::size::Size;
 use crate::tensor::Tensor;
+
+pub use describe::{Bytes, Nanos};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct BufferId(u32);
@@ -255,6 +259,27 @@ impl Action {
             Action::Call(call) => call.fallback.iter_mut().collect(),
             _ => Vec::new(),
         }
+    }
+
+    /// Visits each mention of a buffer, apart from those in its nested steps.
+    pub fn for_each_buffer(&mut self, mut visit: impl FnMut(&mut BufferId)) {
+        let views: Vec<&mut View> = match self {
+            Action::Run(run) => run.args.iter_mut().chain(&mut run.results).collect(),
+            Action::Copy { from, to } | Action::Transfer { from, to, .. } => vec![from, to],
+            Action::Save(Save { state, elements }) => {
+                elements.iter_mut().map(|e| &mut e.positions).chain([state]).collect()
+            }
+            Action::Call(call) => {
+                call.args.iter_mut().chain(&mut call.results).map(|o| &mut o.view).collect()
+            }
+            Action::Assert { condition, .. } | Action::When { condition, .. } => vec![condition],
+            Action::Repeat(repeat) => {
+                let Loop { start, end, counter, test, swaps, .. } = &mut **repeat;
+                swaps.iter_mut().flat_map(|swap| [&mut swap.current, &mut swap.next]).for_each(&mut visit);
+                [start, end, counter].into_iter().chain(test.iter_mut().map(|test| &mut test.1)).collect()
+            }
+        };
+        views.into_iter().for_each(|view| visit(&mut view.buffer));
     }
 
     /// What it reads itself, apart from its nested steps.

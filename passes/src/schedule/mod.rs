@@ -1,10 +1,44 @@
 //! Turns a simplified graph into kernels and a schedule for a machine.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `regions` | cuts each body into regions, and has those fused into kernels |
+//! | `buffers` | gives each value its storage, in place where it can |
+//! | `modes`, `place`, `search` | cost each task on each device, and choose devices and an order |
+//! | `steps` | adds transfers and edges |
+//! | `timeline`, `memory` | predict times, and pack temporaries into arenas |
+//! | `limits` | reports a missed deadline or a full memory |
+
+mod buffers;
+mod cost;
+mod devices;
+mod dice;
+mod limits;
+mod memory;
+mod modes;
+mod place;
+mod ranges;
+mod regions;
+mod search;
+mod steps;
+mod storage;
+mod task;
+mod timeline;
 
 use tegula_ir::graph::{Graph, Span};
 use tegula_ir::kernel::Kernels;
-use tegula_ir::machine::Machine;
-use tegula_ir::schedule::Schedule;
+use tegula_ir::machine::{Device, Machine};
+use tegula_ir::schedule::{Action, Schedule};
+use tegula_ir::size::Dims;
 use tegula_ir::target::Isa;
+
+use buffers::Program;
+use modes::Site;
+use regions::Partition;
+use search::Routes;
+use steps::Drafter;
+use storage::{Storages, TEMP};
+use task::{Task, logged_bytes};
 
 /// How long to search. Budgets count moves, so one source and target give one schedule everywhere.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -61,6 +95,123 @@ pub struct Scheduled {
 /// Partitions, fuses, places and orders `graph`, to which it may add values and dims.
 ///
 /// Fails if the plan cannot fit the machine's memories or meet a deadline.
-pub fn schedule(_: &mut Graph, _: &Machine, _: Isa, _: &Options) -> Result<Scheduled, Problem> {
-    Ok(Scheduled::default())
+pub fn schedule(
+    graph: &mut Graph,
+    machine: &Machine,
+    isa: Isa,
+    options: &Options,
+) -> Result<Scheduled, Problem> {
+    let mut kernels = Kernels::default();
+    let cpu = machine.devices[machine.host_cpu()].cpu(isa);
+    let gpu = options.devices != Devices::Cpu && machine.devices.values().any(Device::is_gpu);
+    let flows = Partition { cpu, merge: !options.no_fuse, gpu, kernels: &mut kernels }.flows(graph);
+    let program = buffers::assign(graph, &flows);
+    let mut warnings = devices::review(&program.main, machine)?;
+
+    let (routes, storages) = (Routes::new(machine), &program.storages);
+    let mut task_count = 0;
+    for task in [&program.prepare, &program.init, &program.main].into_iter().flatten() {
+        task.walk(&mut |_| task_count += 1);
+    }
+    let lasting = storages.iter().filter(|(_, storage)| storage.role != TEMP);
+    let planner = Planner {
+        machine,
+        routes: &routes,
+        options: *options,
+        fallback: false,
+        dims: &graph.dims,
+        kernels: &kernels,
+        storages,
+        footprint: lasting.map(|(_, storage)| storage.length.most).sum(),
+        task_count,
+    };
+    let schedule = planner.within_limits(&program)?;
+    warnings.extend(planner.review_fallback(&program, &schedule));
+    if cfg!(debug_assertions)
+        && let Err(fault) = crate::check::check(&schedule, machine, &graph.dims)
+    {
+        panic!("the schedule of `{}` is broken: {fault}", graph.name);
+    }
+    Ok(Scheduled { schedule, kernels, warnings })
+}
+
+/// All that one attempt at a schedule goes by.
+#[derive(Clone, Copy)]
+struct Planner<'a> {
+    machine: &'a Machine,
+    routes: &'a Routes,
+    options: Options,
+    /// Whether to plan for every extern task with a body to run that body.
+    fallback: bool,
+    dims: &'a Dims,
+    kernels: &'a Kernels,
+    storages: &'a Storages,
+    /// The bytes of inputs, outputs, weights and state.
+    footprint: u64,
+    task_count: usize,
+}
+
+impl Planner<'_> {
+    /// The first schedule that fits and is on time, giving up the objective and then the GPUs to get one.
+    fn within_limits(&self, program: &Program) -> Result<Schedule, Problem> {
+        let (mut late, mut full) = (None, None);
+        let other =
+            if self.options.objective == Objective::Time { Objective::Memory } else { Objective::Time };
+        let without_gpus = (self.options.devices == Devices::Auto).then_some(Devices::Cpu);
+        for devices in [self.options.devices].into_iter().chain(without_gpus) {
+            for objective in [self.options.objective, other] {
+                let options = Options { objective, devices, ..self.options };
+                let schedule = Planner { options, ..*self }.plan(program);
+                if let Some(problem) = limits::overflow(&schedule, self.machine) {
+                    if full.is_none() || (objective, devices) == (Objective::Memory, self.options.devices) {
+                        full = Some(problem);
+                    }
+                    continue;
+                }
+                let Some(problem) = limits::missed_deadline(&schedule, self.machine) else {
+                    return Ok(schedule);
+                };
+                if objective == Objective::Time {
+                    return Err(problem);
+                }
+                late.get_or_insert(problem);
+            }
+        }
+        Err(late.or(full).expect("an attempt that fails says why"))
+    }
+
+    /// A warning if a deadline would be missed with the CPU standing in for every device that it can.
+    fn review_fallback(&self, program: &Program, schedule: &Schedule) -> Option<Problem> {
+        let mut replaceable = false;
+        schedule.main.block.walk(&mut |step| {
+            let has_code = !matches!(&step.action, Action::Call(call) if call.fallback.is_none());
+            replaceable |= has_code && !self.machine.devices[step.device].is_cpu();
+        });
+        if !replaceable || schedule.main.block.steps.iter().all(|step| step.deadline_ns.is_none()) {
+            return None;
+        }
+        let options = Options { objective: Objective::Time, devices: Devices::Cpu, ..self.options };
+        let fallback = Planner { options, fallback: true, ..*self }.plan(program);
+        let problem = limits::missed_deadline(&fallback, self.machine)?;
+        Some(Problem {
+            message: format!("if the plan falls back to the CPU, {}", problem.message),
+            ..problem
+        })
+    }
+
+    fn plan(&self, program: &Program) -> Schedule {
+        let mut drafter = Drafter::new(self);
+        let mut phase = |tasks: &[Task], only, upload| {
+            let site = Site { memory: self.machine.host(), only, outermost: true, charged: None };
+            let placement = self.place(tasks, site, &|storage| self.storages[storage].role == TEMP);
+            let lower_bound = placement.lower_bound;
+            let drafts = drafter.phase(tasks, placement, site, upload);
+            memory::lay_out(drafts, &mut drafter.buffers, self.machine, &self.options, lower_bound)
+        };
+        let cpu = Some(self.machine.host_cpu());
+        let main = phase(&program.main, None, false);
+        let (init, prepare) = (phase(&program.init, cpu, false), phase(&program.prepare, cpu, true));
+        let undo_bytes = logged_bytes(&program.main, self.storages);
+        Schedule { buffers: drafter.buffers, prepare, init, main, undo_bytes }
+    }
 }

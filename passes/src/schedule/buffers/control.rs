@@ -1,0 +1,182 @@
+//! Branches, loops, extern calls and assertions.
+
+use std::sync::Arc;
+
+use tegula_ir::graph::{Extern, Node, Repeat, ValueId};
+use tegula_ir::schedule::{Action, Block, Call, Loop, Operand, Role, Swap};
+
+use super::scope::Scope;
+use super::{Assigner, Label};
+use crate::schedule::regions::{Flow, arrives_holding};
+use crate::schedule::storage::{Length, Place, StorageId, Storages, TEMP};
+use crate::schedule::task::{Task, logged_bytes};
+
+impl Assigner<'_> {
+    pub(super) fn assert(&mut self, scope: &mut Scope, node: &Node, message: &str) {
+        let condition = self.place(node.inputs[0]);
+        let action = Action::Assert { condition: self.storages.view(condition), message: message.into() };
+        scope
+            .tasks
+            .push(Task { host_only: true, ..self.node_task(node, action, vec![condition], Vec::new()) });
+    }
+
+    pub(super) fn call(&mut self, scope: &mut Scope, node: &Node, call: &Extern, fallback: &[Flow]) {
+        let mut reads: Vec<Place> = node.inputs.iter().map(|&input| self.place(input)).collect();
+        let mut writes = Vec::new();
+        for (k, &output) in node.outputs.iter().enumerate() {
+            writes.push(match arrives_holding(call, k) {
+                // A body counts as a reader of the argument, which a failed call must then leave whole.
+                Some(at) => {
+                    reads[at] = self.take_or_copy(scope, node.inputs[at], output, |_, _| true);
+                    reads[at]
+                }
+                None => self.make(scope, output),
+            });
+        }
+        let operands = |names: &[Arc<str>], values: &[ValueId], places: &[Place]| {
+            let operand = |((name, &value), &place): ((&Arc<str>, &ValueId), &Place)| Operand {
+                name: name.clone(),
+                ty: self.graph.values[value].ty.clone(),
+                view: self.storages.view(place),
+            };
+            names.iter().zip(values).zip(places).map(operand).collect()
+        };
+        let action = Action::Call(Box::new(Call {
+            task: call.task.clone(),
+            args: operands(&call.params, &node.inputs, &reads),
+            results: operands(&call.results, &node.outputs, &writes),
+            fallback: fallback.first().map(|_| Block::default()),
+        }));
+        let mut task = self.node_task(node, action, reads, writes);
+        if let Some(flow) = fallback.first() {
+            let (inner, undo) = (self.storages.next_id(), std::mem::take(&mut self.undo));
+            task.bodies = vec![self.body(flow, &task.writes, &[])];
+            self.undo = undo;
+            let results = &task.writes;
+            let outer = self.outer(&task.bodies, inner, |task| &task.reads);
+            task.reads.extend(outer.into_iter().filter(|read| !results.iter().any(|at| at.contains(*read))));
+        }
+        self.emit(scope, task);
+    }
+
+    pub(super) fn when(&mut self, scope: &mut Scope, node: &Node, branches: &[Flow]) {
+        let condition = self.place(node.inputs[0]);
+        let mut targets = Vec::new();
+        for &output in &node.outputs {
+            let base = self.origins.of_branch.get(&output).and_then(|&base| self.places[base]);
+            let mut options = base.into_iter().chain(scope.homes.get(&output).copied());
+            let place = options.find(|&place| scope.can_take(place) && self.fits(output, place));
+            let place = place.unwrap_or_else(|| self.temp(scope, output));
+            targets.push(self.define(scope, output, place));
+        }
+        let inner = self.storages.next_id();
+        let bodies = branches.iter().map(|branch| self.body(branch, &targets, &[])).collect();
+        let (then, otherwise) = Default::default();
+        let action = Action::When { condition: self.storages.view(condition), then, otherwise };
+        let task = self.node_task(node, action, vec![condition], Vec::new());
+        scope.tasks.push(Task { worst_case: true, ..self.around(task, bodies, inner) });
+    }
+
+    pub(super) fn repeat(&mut self, scope: &mut Scope, node: &Node, repeat: &Repeat, flows: &[Flow]) {
+        let (start, end) = (self.place(node.inputs[0]), self.place(node.inputs[1]));
+        let counter = self.storage_for(repeat.counter, TEMP);
+        self.places[repeat.counter] = Some(counter);
+        let (mut reads, mut writes) = (vec![start, end], vec![counter]);
+        let (mut targets, mut spare, mut swaps) = (Vec::new(), Vec::new(), Vec::new());
+        for ((&carried, &first), &last) in repeat.carried.iter().zip(&node.inputs[2..]).zip(&node.outputs) {
+            let in_place = self.origins.in_place.contains(&carried);
+            let place =
+                self.take_or_copy(scope, first, last, |storages, at| in_place || can_swap(storages, at));
+            self.places[carried] = Some(place);
+            if in_place {
+                targets.push(place);
+                continue;
+            }
+            let next = self.storage_for(carried, TEMP);
+            swaps.push(Swap {
+                current: place.storage,
+                next: next.storage,
+                bytes: self.storages.view(place).bytes,
+            });
+            targets.push(next);
+            spare.push(place);
+            reads.push(place);
+            writes.extend([place, next]);
+        }
+        let proceed = repeat.test.as_ref().map(|_| {
+            let length = Length { per_run: 1.into(), most: 1 };
+            self.storages.add(self.graph.values[flows[0].results[0]].name.clone(), TEMP, length)
+        });
+        writes.extend(proceed);
+
+        let inner = self.storages.next_id();
+        let mut bodies: Vec<Vec<Task>> = proceed.iter().map(|&at| self.body(&flows[0], &[at], &[])).collect();
+        bodies.push(self.body(&flows[flows.len() - 1], &targets, &spare));
+        let action = Action::Repeat(Box::new(Loop {
+            start: self.storages.view(start),
+            end: self.storages.view(end),
+            counter: self.storages.view(counter),
+            test: proceed.map(|at| (Block::default(), self.storages.view(at))),
+            body: Block::default(),
+            swaps,
+            max_rounds: repeat.max_rounds,
+        }));
+        let mut task = self.around(self.node_task(node, action, reads, writes), bodies, inner);
+        let is_constant = |at: Place| matches!(self.storages[at.storage].role, Role::Constant(_));
+        task.worst_case = proceed.is_some() || !is_constant(start) || !is_constant(end);
+
+        let states = task.writes.iter().filter(|&&place| self.must_log(place));
+        let whole: u64 = states.map(|&place| self.storages.bytes(place)).sum();
+        if logged_bytes(std::slice::from_ref(&task), &self.storages) > whole {
+            drop_saves(&mut task);
+            self.emit(scope, task);
+        } else {
+            scope.tasks.push(task);
+        }
+    }
+
+    fn node_task(&self, node: &Node, action: Action, reads: Vec<Place>, writes: Vec<Place>) -> Task {
+        let label = Label { name: Arc::default(), attrs: node.attrs.clone(), span: node.span };
+        let names = node.outputs.iter().map(|&output| self.graph.values[output].name.clone()).collect();
+        Task { names, ..label.task(action, reads, writes) }
+    }
+
+    /// Gives a branch or a loop its bodies, whose own storage starts at `inner`.
+    fn around(&self, mut task: Task, bodies: Vec<Vec<Task>>, inner: StorageId) -> Task {
+        let written = self.outer(&bodies, inner, |task| &task.writes);
+        // A body may not run at all, so what it would write must be there to begin with.
+        task.reads.extend(self.outer(&bodies, inner, |task| &task.reads).iter().chain(&written));
+        task.writes.extend(written);
+        Task { reads: merged(task.reads), writes: merged(task.writes), bodies, ..task }
+    }
+
+    fn outer(&self, bodies: &[Vec<Task>], inner: StorageId, of: impl Fn(&Task) -> &Vec<Place>) -> Vec<Place> {
+        let outside = |place: &Place| place.storage < inner || self.storages[place.storage].is_fixed();
+        bodies.iter().flatten().flat_map(of).copied().filter(outside).collect()
+    }
+}
+
+/// Only whole buffers change address, and a state's must stay where the undo log has it.
+fn can_swap(storages: &Storages, place: Place) -> bool {
+    place == storages.whole(place.storage) && !matches!(storages[place.storage].role, Role::State(_))
+}
+
+fn drop_saves(task: &mut Task) {
+    for body in &mut task.bodies {
+        body.retain(|task| !matches!(task.action, Action::Save(_)));
+        body.iter_mut().for_each(drop_saves);
+    }
+}
+
+/// The same bytes, as few places.
+fn merged(mut places: Vec<Place>) -> Vec<Place> {
+    places.sort_unstable();
+    places.dedup_by(|next, kept| {
+        let touches = next.storage == kept.storage && next.start <= kept.end;
+        if touches {
+            kept.end = kept.end.max(next.end);
+        }
+        touches
+    });
+    places
+}

@@ -1,0 +1,190 @@
+//! Gives steps their times and temporaries their offsets, and orders the steps that share bytes.
+//!
+//! A nested block is laid out first. All of its temporaries are then one piece, needed for as long as
+//! the step around it runs.
+
+mod pack;
+mod reuse;
+
+use cranelift_entity::{EntityRef, PrimaryMap, SecondaryMap};
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+use tegula_ir::machine::{Machine, MemoryId};
+use tegula_ir::schedule::{Action, Block, Buffer, BufferId, Phase, Role};
+
+use super::steps::Draft;
+use super::timeline::{into_block, set_times};
+use super::{Objective, Options};
+use pack::{Piece, pack};
+
+const ALIGNMENT: u64 = 64;
+
+/// WebGPU binds buffers only at multiples of this.
+const GPU_ALIGNMENT: u64 = 256;
+
+/// An edge that lets a buffer this small be reused costs more in lost freedom than it saves.
+const SMALL_BYTES: u64 = 256;
+
+/// Bytes that one block lays out.
+struct Tenant {
+    memory: MemoryId,
+    bytes: u64,
+    /// The block's steps that use it, ascending.
+    users: Vec<u32>,
+    /// Its temporaries, whose offsets so far are relative to it.
+    buffers: Vec<BufferId>,
+}
+
+/// A block with its own temporaries laid out.
+struct Laid {
+    block: Block,
+    /// Those temporaries, and their extent, for each memory.
+    arenas: Vec<(Vec<BufferId>, u64)>,
+    /// How often it names each temporary that is also named outside it.
+    shared: Vec<(BufferId, u32)>,
+}
+
+struct Layout<'a> {
+    machine: &'a Machine,
+    options: &'a Options,
+    buffers: &'a mut PrimaryMap<BufferId, Buffer>,
+    /// How often the phase names each buffer.
+    mentions: SecondaryMap<BufferId, u32>,
+}
+
+pub fn lay_out(
+    mut drafts: Vec<Draft>,
+    buffers: &mut PrimaryMap<BufferId, Buffer>,
+    machine: &Machine,
+    options: &Options,
+    lower_bound_ns: u64,
+) -> Phase {
+    fn count(drafts: &mut [Draft], mentions: &mut SecondaryMap<BufferId, u32>) {
+        for draft in drafts {
+            draft.step.action.for_each_buffer(|buffer| mentions[*buffer] += 1);
+            draft.bodies.iter_mut().for_each(|body| count(body, mentions));
+        }
+    }
+    let mut mentions = SecondaryMap::new();
+    count(&mut drafts, &mut mentions);
+    let Laid { block, arenas, .. } = Layout { machine, options, buffers, mentions }.block(drafts);
+    let lower_bound_ns = lower_bound_ns.min(block.makespan_ns());
+    Phase { block, arenas: arenas.into_iter().map(|(_, bytes)| bytes).collect(), lower_bound_ns }
+}
+
+impl Layout<'_> {
+    fn block(&mut self, mut drafts: Vec<Draft>) -> Laid {
+        let mut tenants = Vec::new();
+        let mut named: IndexMap<BufferId, (u32, Vec<u32>), FxBuildHasher> = IndexMap::default();
+        for (draft, at) in drafts.iter_mut().zip(0..) {
+            let mut mentions = self.bodies(draft, at, &mut tenants);
+            draft.step.action.for_each_buffer(|buffer| mentions.push((*buffer, 1)));
+            for (buffer, times) in mentions {
+                if matches!(self.buffers[buffer].role, Role::Temp { .. }) {
+                    let (count, users) = named.entry(buffer).or_default();
+                    *count += times;
+                    users.extend((users.last() != Some(&at)).then_some(at));
+                }
+            }
+        }
+        let mut shared = Vec::new();
+        for (buffer, (count, users)) in named {
+            let Buffer { memory, bytes, .. } = self.buffers[buffer];
+            if count == self.mentions[buffer] {
+                tenants.push(Tenant { memory, bytes, users, buffers: vec![buffer] });
+            } else {
+                shared.push((buffer, count));
+            }
+        }
+
+        // To save time, bytes are reused only after their predicted last use, which delays nothing. To
+        // save memory, they are reused as if the steps ran one at a time, and steps wait as they must.
+        let frugal = self.options.objective == Objective::Memory;
+        set_times(&mut drafts, self.machine, self.buffers);
+        let spans = |at: u32| {
+            let step = &drafts[at as usize].step;
+            if frugal { [(0, at); 2] } else { [(step.start_ns, at), (step.end_ns, at)] }
+        };
+        let is_chain =
+            || drafts.iter().zip(0..).skip(1).all(|(draft, at)| draft.step.after.contains(&(at - 1)));
+        let smallest = if frugal || is_chain() { 0 } else { SMALL_BYTES };
+
+        let mut arenas = Vec::new();
+        let mut edges = Vec::new();
+        for memory in self.machine.memories.keys() {
+            let on_gpu =
+                self.machine.devices.values().any(|device| device.is_gpu() && device.memory == memory);
+            let alignment = if on_gpu { GPU_ALIGNMENT } else { ALIGNMENT };
+            let tenants = tenants.iter().filter(|tenant| tenant.memory == memory && tenant.bytes > 0);
+            let (reused, small): (Vec<&Tenant>, Vec<_>) = tenants.partition(|tenant| tenant.bytes > smallest);
+            let pieces = pieces(&reused, alignment, spans);
+            let mut offsets = pack(&pieces, self.options.effort);
+            let users: Vec<&[u32]> = reused.iter().map(|tenant| &tenant.users[..]).collect();
+            edges.extend(reuse::edges(&drafts, &pieces, &offsets, &users));
+
+            let mut extent = pack::extent(&pieces, &offsets);
+            for tenant in &small {
+                offsets.push(extent);
+                extent += tenant.bytes.next_multiple_of(alignment);
+            }
+            let mut buffers = Vec::new();
+            for (tenant, base) in reused.into_iter().chain(small).zip(offsets) {
+                for &buffer in &tenant.buffers {
+                    if let Role::Temp { offset } = &mut self.buffers[buffer].role {
+                        *offset += base;
+                    }
+                }
+                buffers.extend(&tenant.buffers);
+            }
+            arenas.push((buffers, extent));
+        }
+        reuse::add_needed(&mut drafts, edges);
+        if frugal {
+            set_times(&mut drafts, self.machine, self.buffers);
+        }
+        Laid { block: into_block(drafts), arenas, shared }
+    }
+
+    /// Lays out the bodies of the `at`-th step, and gives what they name of the temporaries around them.
+    fn bodies(&mut self, draft: &mut Draft, at: u32, tenants: &mut Vec<Tenant>) -> Vec<(BufferId, u32)> {
+        let mut laid: Vec<Laid> =
+            std::mem::take(&mut draft.bodies).into_iter().map(|body| self.block(body)).collect();
+        if laid.is_empty() {
+            return Vec::new();
+        }
+        // No two of them run at once, so they share bytes.
+        for memory in self.machine.memories.keys() {
+            let arenas = || laid.iter().map(|body| &body.arenas[memory.index()]);
+            let bytes = arenas().map(|arena| arena.1).max().unwrap_or(0);
+            let buffers = arenas().flat_map(|arena| &arena.0).copied().collect();
+            tenants.push(Tenant { memory, bytes, users: vec![at], buffers });
+        }
+        let action: &mut Action = &mut draft.step.action;
+        for (block, body) in action.blocks_mut().into_iter().zip(&mut laid) {
+            *block = std::mem::take(&mut body.block);
+        }
+        laid.into_iter().flat_map(|body| body.shared).collect()
+    }
+}
+
+/// The tenants as rectangles, with the moments at which `spans` start and end numbered in order.
+fn pieces(tenants: &[&Tenant], alignment: u64, spans: impl Fn(u32) -> [(u64, u32); 2]) -> Vec<Piece> {
+    let mut moments = Vec::with_capacity(2 * tenants.len());
+    for (at, tenant) in tenants.iter().enumerate() {
+        let spans = || tenant.users.iter().map(|&user| spans(user));
+        moments.push((spans().map(|span| span[0]).min(), false, at));
+        moments.push((spans().map(|span| span[1]).max(), true, at));
+    }
+    moments.sort_unstable();
+    let piece =
+        |tenant: &&Tenant| Piece { start: 0, end: 0, bytes: tenant.bytes.next_multiple_of(alignment) };
+    let mut pieces: Vec<Piece> = tenants.iter().map(piece).collect();
+    // A new slot opens only when something starts after something has ended.
+    let (mut slot, mut ended) = (0, false);
+    for (_, ends, at) in moments {
+        slot += usize::from(ended && !ends);
+        ended = ends;
+        if ends { pieces[at].end = slot + 1 } else { pieces[at].start = slot }
+    }
+    pieces
+}

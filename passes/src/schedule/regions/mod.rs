@@ -1,0 +1,188 @@
+//! Partitions each body into acyclic regions, and has each region fused into kernels.
+
+mod flow;
+mod legalise;
+mod origins;
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use tegula_ir::attrs::Attrs;
+use tegula_ir::graph::{Body, Graph, Node, ValueId};
+use tegula_ir::kernel::Kernels;
+use tegula_ir::scalar::Elem;
+use tegula_ir::target::Cpu;
+
+pub use flow::{Flow, Item, Use};
+pub use origins::{Origins, arrives_holding};
+
+use crate::fuse::fuse;
+
+/// The three bodies of a graph, as kernels.
+pub struct Flows {
+    pub prepare: Flow,
+    pub init: Flow,
+    pub main: Flow,
+    pub origins: Origins,
+}
+
+/// How regions are cut and fused.
+pub struct Partition<'a> {
+    pub cpu: Cpu,
+    /// Whether definitions may share a kernel.
+    pub merge: bool,
+    /// Whether to keep what a GPU cannot run apart from what it can.
+    pub gpu: bool,
+    pub kernels: &'a mut Kernels,
+}
+
+/// Nodes share a region only if they agree on all of this.
+#[derive(PartialEq, Eq, Hash)]
+struct Class<'a> {
+    on: Option<&'a str>,
+    requires: &'a [String],
+    cost: Option<u32>,
+    priority: Option<i32>,
+    deadline: Option<u64>,
+    cpu_only: bool,
+}
+
+impl Partition<'_> {
+    pub fn flows(&mut self, graph: &mut Graph) -> Flows {
+        let (mut main, mut init) = (graph.main.clone(), graph.init.clone());
+        legalise::copy_pitched_inputs(graph, &mut main);
+        legalise::expand_per_run_views(graph, &mut main);
+        legalise::expand_per_run_views(graph, &mut init);
+        let origins = Origins::of(graph, &main, &init);
+        let mut positions = FxHashMap::default();
+        legalise::add_positions(graph, &mut main, &origins, 1, &mut positions);
+
+        let main = self.flow(graph, main, &origins, &positions);
+        let init = self.flow(graph, init, &origins, &positions);
+        // Last, because fusing the others may add to it.
+        let prepare = graph.prepare.clone();
+        let prepare = self.flow(graph, prepare, &origins, &positions);
+        Flows { prepare, init, main, origins }
+    }
+
+    fn flow(
+        &mut self,
+        graph: &mut Graph,
+        body: Body,
+        origins: &Origins,
+        positions: &FxHashMap<ValueId, ValueId>,
+    ) -> Flow {
+        let producers = producers(&body);
+        let inputs: Vec<Vec<ValueId>> = body.nodes.iter().map(|node| uses_within(node, &producers)).collect();
+        let region_of = self.regions(graph, &body, &inputs, &producers);
+
+        let mut needed: FxHashSet<ValueId> = body.results.iter().copied().collect();
+        for (user, inputs) in inputs.iter().enumerate() {
+            needed.extend(inputs.iter().filter(|input| region_of[producers[input]] != region_of[user]));
+        }
+        needed.extend(body.nodes.iter().flat_map(|node| &node.outputs).filter_map(|out| positions.get(out)));
+
+        let mut items = Vec::new();
+        let mut regions: IndexMap<usize, (usize, Vec<Node>), FxBuildHasher> = IndexMap::default();
+        for (at, mut node) in body.nodes.into_iter().enumerate() {
+            if let Some(region) = region_of[at] {
+                regions.entry(region).or_insert((at, Vec::new())).1.push(node);
+                continue;
+            }
+            let nested = node.op.bodies_mut().into_iter().map(std::mem::take);
+            let bodies = nested.map(|body| self.flow(graph, body, origins, positions)).collect();
+            items.push((at, Item::Node { node, bodies }));
+        }
+        for (first, nodes) in regions.into_values() {
+            let cpu_only = (self.gpu && is_wide(graph, &nodes[0])).then_some("a GPU has no f64 or i64");
+            let needed = |value| needed.contains(&value);
+            for mut launch in fuse(graph, &nodes, &needed, &self.cpu, self.merge, self.kernels) {
+                let at = launch.results.iter().filter_map(|result| producers.get(result).copied()).min();
+                let positions = launch.updates.and_then(|_| positions.get(&launch.results[0]).copied());
+                inherit(&mut launch.attrs, &nodes[0]);
+                items.push((at.unwrap_or(first), Item::Kernel { launch, cpu_only, positions }));
+            }
+        }
+        Flow::new(items, body.results, origins)
+    }
+
+    /// The region of each map, scan and scatter.
+    ///
+    /// Each node gets a level, which rises along every edge but those between kernels of one class.
+    /// A region is the nodes of one level and class, so no path leaves it and comes back.
+    fn regions(
+        &self,
+        graph: &Graph,
+        body: &Body,
+        inputs: &[Vec<ValueId>],
+        producers: &FxHashMap<ValueId, usize>,
+    ) -> Vec<Option<usize>> {
+        let mut classes = FxHashMap::default();
+        let mut class = |node| {
+            let next = classes.len();
+            Some(*classes.entry(self.class(graph, node)?).or_insert(next))
+        };
+        let class: Vec<Option<usize>> = body.nodes.iter().map(&mut class).collect();
+        let rise = |from: usize, to: usize| usize::from(class[from].is_none() || class[from] != class[to]);
+        let sources = |node: usize| inputs[node].iter().map(|input| producers[input]);
+
+        let mut level = vec![0; body.nodes.len()];
+        for node in 0..level.len() {
+            level[node] = sources(node).map(|from| level[from] + rise(from, node)).max().unwrap_or(0);
+        }
+        // A node that only kernels of its class read moves up to the first of them, to be fused there.
+        let mut first_reader: Vec<Option<usize>> = vec![None; level.len()];
+        for node in (0..level.len()).rev() {
+            level[node] = first_reader[node].unwrap_or(0).max(level[node]);
+            for from in sources(node) {
+                let limit = if rise(from, node) == 0 { level[node] } else { 0 };
+                first_reader[from] = Some(first_reader[from].map_or(limit, |first| first.min(limit)));
+            }
+        }
+        class
+            .iter()
+            .zip(level)
+            .map(|(class, level)| class.map(|class| level * classes.len() + class))
+            .collect()
+    }
+
+    fn class<'n>(&self, graph: &Graph, node: &'n Node) -> Option<Class<'n>> {
+        let attrs = &node.attrs;
+        node.op.func().map(|_| Class {
+            on: attrs.on.as_ref().map(|(on, _)| on.as_str()),
+            requires: &attrs.requires,
+            cost: attrs.cost.as_ref().map(|cost| cost.group),
+            priority: attrs.priority,
+            deadline: attrs.deadline.map(|(ns, _)| ns),
+            cpu_only: self.gpu && is_wide(graph, node),
+        })
+    }
+}
+
+/// Gives a launch the attributes that all of its region shares.
+fn inherit(attrs: &mut Arc<Attrs>, member: &Node) {
+    if *attrs != member.attrs {
+        let (keep, grain) = (attrs.keep, attrs.grain);
+        *attrs = Arc::new(Attrs { keep, grain, ..(*member.attrs).clone() });
+    }
+}
+
+/// Whether a kernel node touches a 64-bit type.
+fn is_wide(graph: &Graph, node: &Node) -> bool {
+    let computed = node.op.func().into_iter().flat_map(|func| func.iter().map(|(e, _)| func.elem(e)));
+    let stored = node.outputs.iter().map(|&output| graph.values[output].ty.elem);
+    computed.chain(stored).any(|elem| matches!(elem, Elem::F64 | Elem::I64))
+}
+
+fn producers(body: &Body) -> FxHashMap<ValueId, usize> {
+    let nodes = body.nodes.iter().enumerate();
+    nodes.flat_map(|(at, node)| node.outputs.iter().map(move |&output| (output, at))).collect()
+}
+
+/// The values that `node` and its bodies take from nodes of its own body.
+fn uses_within(node: &Node, producers: &FxHashMap<ValueId, usize>) -> Vec<ValueId> {
+    let mut uses = Vec::new();
+    node.for_each_use(&mut |value| uses.extend(producers.contains_key(&value).then_some(value)));
+    uses
+}

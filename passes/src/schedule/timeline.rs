@@ -1,0 +1,84 @@
+//! Gives drafted steps their workers and predicted times.
+
+use std::collections::BTreeSet;
+
+use cranelift_entity::{EntityRef, PrimaryMap};
+use tegula_ir::machine::{DeviceId, Machine};
+use tegula_ir::schedule::{Action, Block, Buffer, BufferId, Step};
+
+use super::modes::control_ns;
+use super::search::{Pool, lane};
+use super::steps::Draft;
+
+/// Starts each step, in turn, as soon as its edges and its workers or link allow. Nested blocks must
+/// be in their steps already.
+pub fn set_times(drafts: &mut [Draft], machine: &Machine, buffers: &PrimaryMap<BufferId, Buffer>) {
+    let (mut devices, mut lanes) = (Pool::of_devices(machine), Pool::of_lanes(machine));
+    for at in 0..drafts.len() {
+        let ends = drafts[at].step.after.iter().map(|&earlier| drafts[earlier as usize].step.end_ns);
+        let ready = ends.max().unwrap_or(0);
+        let Draft { step, ns, workers, .. } = &mut drafts[at];
+        let ns = ns.unwrap_or_else(|| {
+            control_ns(&step.action, step.action.blocks().into_iter().map(Block::makespan_ns))
+        });
+        step.after.sort_unstable();
+        step.after.dedup();
+        step.workers.clear();
+        step.end_ns = if let Action::Transfer { to, link, .. } = &step.action {
+            lanes[lane(machine, *link, buffers[to.buffer].memory)].book(ready, 1, ns, |_| {})
+        } else {
+            let workers = (*workers).max(nested_workers(step).len() as u32);
+            devices[step.device.index()].book(ready, workers, ns, |worker| step.workers.push(worker))
+        };
+        step.start_ns = step.end_ns - ns;
+        step.workers.sort_unstable();
+    }
+}
+
+/// Visits the steps that a branch or a loop runs on its own device.
+fn for_each_within(action: &mut Action, device: DeviceId, visit: &mut impl FnMut(&mut Step)) {
+    if matches!(action, Action::Call(_)) {
+        return;
+    }
+    for step in action.blocks_mut().into_iter().flat_map(|block| &mut block.steps) {
+        if step.device == device {
+            visit(step);
+        }
+        for_each_within(&mut step.action, device, visit);
+    }
+}
+
+fn nested_workers(step: &mut Step) -> BTreeSet<u32> {
+    let mut workers = BTreeSet::new();
+    for_each_within(&mut step.action, step.device, &mut |nested| workers.extend(&nested.workers));
+    workers
+}
+
+/// Sorts timed steps by their starts, passes priorities on, and moves nested steps to the workers of
+/// the step around them.
+pub fn into_block(drafts: Vec<Draft>) -> Block {
+    let mut steps: Vec<(usize, Step)> = drafts.into_iter().map(|draft| draft.step).enumerate().collect();
+    steps.sort_by_key(|(_, step)| step.start_ns);
+    let mut renumbered = vec![0; steps.len()];
+    steps.iter().zip(0..).for_each(|((old, _), new)| renumbered[*old] = new);
+    let mut steps: Vec<Step> = steps.into_iter().map(|(_, step)| step).collect();
+
+    for at in (0..steps.len()).rev() {
+        let (earlier, [step, ..]) = steps.split_at_mut(at) else { continue };
+        // A transfer that nothing waits for has no priority of its own.
+        let inherited = step.priority;
+        step.priority = if inherited == i32::MIN { 0 } else { inherited };
+        step.after.iter_mut().for_each(|awaited| *awaited = renumbered[*awaited as usize]);
+        step.after.sort_unstable();
+        for &awaited in &step.after {
+            let awaited = &mut earlier[awaited as usize];
+            awaited.priority = awaited.priority.max(step.priority);
+        }
+        let used = nested_workers(step);
+        let workers = &step.workers;
+        for_each_within(&mut step.action, step.device, &mut |nested| {
+            nested.workers.iter_mut().for_each(|worker| *worker = workers[used.range(..*worker).count()]);
+        });
+    }
+    Block { steps }
+}
