@@ -1,0 +1,72 @@
+//! Operations that change how many lanes a register holds.
+
+use tegula_ir::strip::Lane;
+use tegula_ir::target::Isa;
+
+use super::{Registers, Splitter, Vector};
+use crate::cpu::emitter::{Place, Shape, Value, lane_bytes};
+
+impl Splitter<'_> {
+    /// Splits or joins registers of shape `from`, so that each holds `lanes`.
+    pub(super) fn regroup(&mut self, mut from: Shape, registers: &[Value], lanes: u32) -> Registers {
+        let mut registers = Registers::from(registers);
+        while from.lanes < lanes {
+            registers = registers.chunks(2).map(|pair| self.out.concat(from, pair[0], pair[1])).collect();
+            from.lanes *= 2;
+        }
+        let firsts = (0..from.lanes).step_by(lanes as usize);
+        let parts = registers.iter().flat_map(|&a| firsts.clone().map(move |first| (a, first)));
+        parts.map(|(a, first)| self.out.part(from, a, first, lanes)).collect()
+    }
+
+    pub(super) fn part(&mut self, a: &Vector, first: u32, lanes: u32) -> Vector {
+        let from = self.piece_of(a);
+        let holders = &a.registers[(first / from.lanes) as usize..][..lanes.div_ceil(from.lanes) as usize];
+        let part = |&holder| self.out.part(from, holder, first % from.lanes, lanes.min(from.lanes));
+        Vector { lane: a.lane, lanes, registers: holders.iter().map(part).collect() }
+    }
+
+    /// The low `unit` bytes of each lane, packed into as few registers as hold them.
+    pub(super) fn pack(&mut self, a: &Vector, unit: u32) -> Registers {
+        let (from, ratio) = (self.piece_of(a), lane_bytes(a.lane) / unit);
+        if ratio == 1 {
+            return a.registers.clone();
+        }
+        a.registers.chunks(ratio as usize).map(|sources| self.out.narrow(from, unit, sources)).collect()
+    }
+
+    /// Between integers, or between masks.
+    pub(super) fn resize(&mut self, a: &Vector, to: Lane, signed: bool) -> Vector {
+        let (from, piece) = (self.piece_of(a), self.piece(to, a.lanes));
+        let registers = if to.is_mask() && self.isa == Isa::Avx512 {
+            self.regroup(from, &a.registers, piece.lanes)
+        } else if to.bits() <= a.lane.bits() {
+            self.pack(a, lane_bytes(to))
+        } else {
+            let parts = self.regroup(from, &a.registers, piece.lanes);
+            parts.iter().map(|&part| self.out.extend(lane_bytes(a.lane), signed, piece, part)).collect()
+        };
+        Vector { lane: to, lanes: a.lanes, registers }
+    }
+
+    pub(super) fn convert(&mut self, a: &Vector, to: Lane) -> Vector {
+        if a.lane == to || !a.lane.is_float() && !to.is_float() {
+            return self.resize(a, to, true);
+        }
+        if (a.lane == Lane::I64 || to == Lane::I64) && self.isa != Isa::Avx512 && a.lanes > 1 {
+            let (inputs, unit) = (self.spill(a), lane_bytes(a.lane));
+            return self.lane_by_lane(to, a.lanes, |this, lane, result| {
+                let input = this.out.load(unit, Place { index: Some((lane, unit as u8)), ..inputs });
+                let output = this.out.convert(Shape { lane: a.lane, lanes: 1 }, to, input);
+                this.out.store(lane_bytes(to), result, output);
+            });
+        }
+        let (from, piece) = (self.piece_of(a), self.piece(to, a.lanes));
+        let lanes = from.lanes.min(piece.lanes);
+        let parts = self.regroup(from, &a.registers, lanes);
+        let convert = |&part| self.out.convert(Shape { lane: a.lane, lanes }, to, part);
+        let converted: Registers = parts.iter().map(convert).collect();
+        let registers = self.regroup(Shape { lane: to, lanes }, &converted, piece.lanes);
+        Vector { lane: to, lanes: a.lanes, registers }
+    }
+}
