@@ -69,6 +69,7 @@ impl Case {
 
     /// Takes one run's buffers from the front of `output`.
     fn compare(&self, expected: &[Vec<Option<u8>>], output: &mut &[u8]) -> Result<(), String> {
+        let mut outcome = Ok(());
         for (number, (buffer, expected)) in self.buffers.iter().zip(expected).enumerate() {
             let Some(mem) = buffer.written else { continue };
             let found =
@@ -83,14 +84,13 @@ impl Case {
                     continue;
                 }
                 let expected: Vec<u8> = expected.iter().map(|byte| byte.unwrap_or(0)).collect();
-                if !(is_nan(mem, &expected) && is_nan(mem, found)) {
-                    return Err(format!(
-                        "element {at} of buffer {number} is {found:02x?}, not {expected:02x?}"
-                    ));
+                if outcome.is_ok() && !(is_nan(mem, &expected) && is_nan(mem, found)) {
+                    outcome =
+                        Err(format!("element {at} of buffer {number} is {found:02x?}, not {expected:02x?}"));
                 }
             }
         }
-        Ok(())
+        outcome
     }
 }
 
@@ -109,12 +109,22 @@ pub fn check(isa: Isa, cases: impl IntoIterator<Item = Case>) {
         }
         let output = machines::run(isa, image);
         let mut output = &output[..];
-        for case in batch {
+        let mut failures = Vec::new();
+        for case in &batch {
             let expected = case.expected();
-            if let Err(fault) = (0..2).try_for_each(|_| case.compare(&expected, &mut output)) {
-                let asm = cpu::asm(&case.program, isa).unwrap();
-                panic!("{}\n{asm}\n{} on {isa:?}: {fault}", case.program, case.name);
+            let runs = [(); 2].map(|()| case.compare(&expected, &mut output));
+            if let Some(fault) = runs.into_iter().find_map(Result::err) {
+                failures.push((case, format!("{} on {isa:?}: {fault}\n", case.name)));
+                if output.is_empty() {
+                    break;
+                }
             }
+        }
+        let listed = failures
+            .iter()
+            .map(|(case, _)| format!("{}\n{}", case.program, cpu::asm(&case.program, isa).unwrap()));
+        if let Some(shortest) = listed.min_by_key(String::len) {
+            panic!("{shortest}\n{}", failures.into_iter().map(|failure| failure.1).collect::<String>());
         }
     }
 }

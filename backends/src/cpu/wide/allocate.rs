@@ -3,10 +3,13 @@
 use std::ops::Range;
 
 use cranelift_entity::{EntityRef, SecondaryMap};
-use regalloc2::{InstRange, MachineEnv, Operand, Output, PReg, PRegSet, RegClass, RegallocOptions, VReg};
+use regalloc2::{
+    InstRange, MachineEnv, Operand, OperandConstraint, OperandKind, OperandPos, Output, PReg, PRegSet,
+    RegClass, RegallocOptions, VReg,
+};
 use smallvec::SmallVec;
 
-use super::code::{Arg, Base, Class, Function, Inst, Kind};
+use super::code::{Arg, Base, Class, Function, Inst, Kind, Size};
 use super::fold::memory_slot;
 use crate::cpu::Error;
 use crate::cpu::emitter::{Block, BlockKind, Value};
@@ -108,8 +111,17 @@ impl<'a> View<'a> {
                     if let Base::Value(base) = location.base {
                         self.operands.push(Operand::reg_use(self.vreg(base)));
                     }
-                    let Some((index, ..)) = location.index else { continue };
-                    Operand::reg_use(self.vreg(index))
+                    match location.index {
+                        // Bochs, on which the tests run AVX-512, refuses the upper sixteen here.
+                        Some((index, Size::Vector(_), _)) => Operand::new(
+                            self.vreg(index),
+                            OperandConstraint::Limit(16),
+                            OperandKind::Use,
+                            OperandPos::Early,
+                        ),
+                        Some((index, ..)) => Operand::reg_use(self.vreg(index)),
+                        None => continue,
+                    }
                 }
                 Arg::Imm(_) => continue,
             };

@@ -33,6 +33,10 @@ const NOPS: [&[u8]; 8] = [
     &[0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0],
 ];
 
+/// Bochs, on which the tests run AVX-512, scales a short displacement wrongly in these.
+const LONG_DISPLACEMENTS: [Code; 2] =
+    [Code::EVEX_Vpinsrb_xmm_xmm_r32m8_imm8, Code::EVEX_Vpextrw_r32m16_xmm_imm8];
+
 enum Exit {
     Jump(Block),
     Branch { condition: u8, then: Block, otherwise: Block },
@@ -84,7 +88,8 @@ impl Lowerer<'_> {
         instruction.set_memory_base(base);
         instruction.set_memory_displacement64(i64::from(offset) as u64);
         // The encoder widens a displacement that does not fit one byte.
-        instruction.set_memory_displ_size(if base == Register::RIP { 8 } else { u32::from(offset != 0) });
+        let long = base == Register::RIP || LONG_DISPLACEMENTS.contains(&instruction.code());
+        instruction.set_memory_displ_size(if long { 8 } else { u32::from(offset != 0) });
     }
 
     fn set_operand(&self, instruction: &mut Instruction, at: u32, size: Size, allocation: Allocation) {

@@ -14,7 +14,10 @@ if [ "$1" = aarch64 ]; then
     exit
 fi
 
-as "$here/x86_64.s" -o runner.o
+# Bochs wants whole cylinders, and the runner reads a little past the end.
+sectors=$(($(wc -c <image) / 512))
+truncate -s $(((sectors / 1008 + 2) * 1008 * 512)) image
+as --defsym SECTORS=$sectors "$here/x86_64.s" -o runner.o
 ld -Ttext 0x7c00 --oformat binary runner.o -o floppy
 truncate -s 1474560 floppy
 # Skylake-X has AVX-512 F, CD, VL, BW and DQ, so any later instruction faults.
@@ -24,7 +27,7 @@ memory: guest=256, host=256
 romimage: file=/usr/share/bochs/BIOS-bochs-legacy
 floppya: 1_44=floppy, status=inserted
 boot: floppy
-optramimage1: file=image, address=0x1000000
+ata0-master: type=disk, path=image, mode=flat
 parport1: enabled=1, file=output
 display_library: term
 speaker: enabled=0

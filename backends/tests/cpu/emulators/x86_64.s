@@ -1,4 +1,5 @@
-# A boot sector that enters long mode and follows the script at IMAGE, printing on the parallel port.
+# A boot sector that enters long mode, loads SECTORS sectors of the first disk at IMAGE, and follows
+# the script there, printing on the parallel port.
 # It has no interrupt handlers, so any fault shuts the CPU down.
         .intel_syntax noprefix
         .set IMAGE, 0x1000000
@@ -64,6 +65,30 @@ long:   mov esp, IMAGE
         push 0
         push 0
         lidt [rsp]
+        mov edi, IMAGE
+        xor ebx, ebx
+chunk:  mov rax, 0x20e000000000         # the ATA registers to read 256 sectors, from number ebx on
+        imul ecx, ebx, 256
+        or rax, rcx
+        mov edx, 0x1f2
+1:      out dx, al
+        shr rax, 8
+        inc edx
+        cmp dl, 0xf8
+        jne 1b
+sector: mov dl, 0xf7
+        in al, dx
+        test al, 0x80                   # busy
+        jnz sector
+        mov dl, 0xf0
+        mov ecx, 256
+        rep insw
+        inc ebx
+        test bl, bl
+        jnz sector
+        cmp ebx, SECTORS
+        jb chunk
+
         mov ebx, IMAGE - 56
 step:   add rbx, 56
         mov rax, [rbx + 8]
