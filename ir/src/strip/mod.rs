@@ -8,6 +8,8 @@
 mod builder;
 pub mod eval;
 mod print;
+#[cfg(test)]
+mod tests;
 pub mod verify;
 
 use cranelift_entity::{PrimaryMap, entity_impl};

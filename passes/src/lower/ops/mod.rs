@@ -17,6 +17,8 @@ mod cost;
 mod exact;
 mod integer;
 mod maths;
+#[cfg(test)]
+mod tests;
 mod vector;
 
 use tegula_ir::scalar::{BinOp, Elem, Scalar, UnOp};

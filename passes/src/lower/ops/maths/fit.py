@@ -88,30 +88,48 @@ def of_square(f: Function) -> Function:
     return lambda z: f(mp.sqrt(z))
 
 
-def level_off(f: Callable[[Array], Array], limit: float, p: int, q: int) -> list[list[float]]:
-    """P and Q such that f is 2t / (1 + t²) for t = x P(x²) / Q(x²), by Lawson's reweighting."""
+def level_off(
+    f: Callable[[Array], Array], slope: float, limit: float, ends: tuple[float, float], degree: int
+) -> list[list[float]]:
+    """P and Q such that f is 2t / (1 + t²) for t = x P(x²) / Q(x²), by Lawson's reweighting.
+
+    P has this degree and these first and last terms, and Q a degree more. A last term of 1 saves a
+    multiplication, and constant terms just below a power of two are where floats round best.
+    """
+    p0, leading = ends
     x = limit * np.linspace(1e-3, 1, 400) ** 1.3
     y = f(x)
     slack = np.sqrt(1 - y * y)
     t = y / (1 + slack)
-    above, below = x[:, None] * np.vander(x * x, p + 1, True), np.vander(x * x, q + 1, True)[:, 1:]
-    c = np.zeros(p + q + 1)
+    q0 = float(np.float32(2 * p0 / slope))
+    powers = np.vander(x * x, degree + 2, True)
+    known, above, below = (
+        x * (p0 + leading * powers[:, degree]),
+        x[:, None] * powers[:, 1:degree],
+        powers[:, 1:],
+    )
+    cut = degree - 1
+    c = np.zeros(2 * degree)
     for _ in range(6):
-        w = slack / t / np.abs(1 + below @ c[p + 1 :])
-        c = np.linalg.lstsq(np.c_[above, -below * t[:, None]] * w[:, None], t * w)[0]
+        w = slack / t / np.abs(q0 + below @ c[cut:])
+        c = np.linalg.lstsq(np.c_[above, -below * t[:, None]] * w[:, None], (q0 * t - known) * w)[0]
 
     def errors(c: Array, weights: Array) -> Array:
-        t = above @ c[: p + 1] / (1 + below @ c[p + 1 :])
+        t = (known + above @ c[:cut]) / (q0 + below @ c[cut:])
         return np.asarray(weights * (2 * t / (1 + t * t) / y - 1))
 
+    # Where f is near 1 rounding errors are damped, which leaves more room for the fit's own.
+    # At the limit it must round to 1.
+    strictness = np.where(x < limit, 1 + slack, 4)
     w = np.ones_like(x)
     for _ in range(40):
-        c = optimize.least_squares(errors, c, method="lm", x_scale="jac", args=(1e6 * np.sqrt(w),)).x
-        error = np.abs(errors(c, np.ones_like(x)))
+        weights = 1e6 * strictness * np.sqrt(w)
+        c = optimize.least_squares(errors, c, method="lm", x_scale="jac", args=(weights,)).x
+        error = np.abs(errors(c, strictness))
         w *= error / error.max() + 1e-3
         w /= w.mean()
-    print(f"degrees {p} and {q}: {error.max():.2e}")
-    return [list(c[: p + 1] / c[p]), list(np.r_[1, c[p + 1 :]] / c[p])]
+    print(f"degrees {degree} and {degree + 1}: {error.max():.2e}")
+    return [[p0, *c[:cut], leading], [q0, *c[cut:]]]
 
 
 def tables() -> list[tuple[str, str, list[Any]]]:
@@ -148,15 +166,19 @@ def tables() -> list[tuple[str, str, list[Any]]]:
         ("TWO_THIRDS_F64", "2 / 3, as a sum", thirds),
         ("EXP_F32", "e^r", minimax(mp.exp, half_ln2, 5, SINGLE, fixed=[1])),
         ("EXPM1_F32", "(e^r - 1 - r) / r²", expm1(5, SINGLE)),
-        ("EXPM1_F64", "(e^r - 1 - r) / r²", expm1(11, DOUBLE)),
+        ("EXPM1_F64", "(e^r - 1 - r) / r²", expm1(10, DOUBLE)),
         ("LOG_F32", "log(1 + f) / f", [1, *tail(lambda f: mp.log1p(f) / f, mantissas, 8, SINGLE)]),
         ("ATANH_F64", "(2 atanh s - 2s) / s³, of s²", minimax(atanh, ratios, 7, DOUBLE, fixed=[2])[1:]),
-        ("POW_LOG2_F32", "2 atanh s / (s ln 2), of s²", minimax(lambda z: atanh(z) / mp.ln2, ratios, 4, DOUBLE)),
+        (
+            "POW_LOG2_F32",
+            "2 atanh s / (s ln 2), of s²",
+            minimax(lambda z: atanh(z) / mp.ln2, ratios, 4, DOUBLE),
+        ),
         ("POW_EXP2_F32", "2^r", minimax(lambda r: 2**r, (-0.5, 0.5), 7, DOUBLE, fixed=[1])),
         (
             "POW_ATANH_F64",
             "(2 atanh s - 2s - 2s³ / 3) / s⁵, of s²",
-            minimax(lambda z: (atanh(z) - 2 - 2 * z / 3) / z**2, ratios, 7, DOUBLE, lambda z: z * z),
+            minimax(lambda z: (atanh(z) - 2 - 2 * z / 3) / z**2, ratios, 6, DOUBLE, lambda z: z * z),
         ),
         ("SIN_F32", "sin r / r, of r², up to π / 2", minimax(sinc, quarter, 4, SINGLE, fixed=[1])),
         ("COS_F32", "cos r, of r², up to π / 2", minimax(cos, quarter, 4, SINGLE, lambda z: 1, [1])),
@@ -166,9 +188,9 @@ def tables() -> list[tuple[str, str, list[Any]]]:
         ("QUADRANT_COS_F64", "cos r, of r², up to π / 4", minimax(cos, eighth, 7, DOUBLE, fixed=[1])),
         ("ATAN_F32", "(atan t - t) / t³, of t²", tail(atan, (0, 1), 8, SINGLE)),
         ("ATAN_F64", "(atan t - t) / t³, of t²", tail(atan, (0, 1), 19, DOUBLE)),
-        ("TANH_F32", "P and Q of `level_off`", level_off(np.tanh, 9.1, 2, 3)),
-        ("ERF_F32", "P and Q of `level_off`", level_off(special.erf, 4.0, 3, 4)),
-        ("ERF_F64", "erf x / x - 1, of x²", minimax(lambda z: erf(z) - 1, (0, 1), 11, DOUBLE, lambda z: 1)),
+        ("TANH_F32", "P and Q of `level_off`", level_off(np.tanh, 1, 9.1, (1.875, 2.147e-4), 2)),
+        ("ERF_F32", "P and Q of `level_off`", level_off(special.erf, 2 / np.sqrt(np.pi), 4.0, (499, 1), 3)),
+        ("ERF_F64", "erf x / x, of x²", minimax(erf, (0, 1), 11, DOUBLE)),
         ("ERFC_F64", "erfc x e^(x²), of (x - 1) / (x + 2)", minimax(erfc, (0, 0.625), 11, DOUBLE, gauss)),
     ]
 

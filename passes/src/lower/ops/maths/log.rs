@@ -62,25 +62,22 @@ impl<'a> Reduced<'a> {
 }
 
 /// Replaces a logarithm of `x` where `x` is not a positive, finite number.
-pub fn with_special_values<'a>(x: Vector<'a>, log: Vector<'a>) -> Vector<'a> {
-    let log = x.lt(f64::INFINITY).select(log, x);
-    x.lt(0.0).select(x.format().quiet_nan(), x.eq(0.0).select(f64::NEG_INFINITY, log))
-}
-
-/// The same for the natural logarithm of an `f32`, with less work for the ports that multiply.
-fn with_special_values_single<'a>(x: Vector<'a>, log: Vector<'a>) -> Vector<'a> {
+fn with_special_values<'a>(x: Vector<'a>, log: Vector<'a>) -> Vector<'a> {
     let format = x.format();
+    if x.lane() == Lane::F64 {
+        let log = x.eq(0.0).select(f64::NEG_INFINITY, x.lt(f64::INFINITY).select(log, x));
+        return x.lt(0.0).select(format.quiet_nan(), log);
+    }
     // The sum turns -0 and subnormals to 0. As unsigned integers, negative floats are above NaN.
-    let x = (x + 0.0).bits().binary(Binary::MinU, format.quiet_nan());
-    // Lowering the exponent gives x / 2, which is above log x, and takes 0 to -inf.
-    let half = (x - (1 << format.fraction)).float();
+    let bits = (x + 0.0).bits().binary(Binary::MinU, format.quiet_nan());
+    // Lowering the exponent takes 0 to the bits of -inf, and makes nothing else negative.
+    let pole = (bits - (1 << format.fraction)).min(0).float();
     // Less the greatest float, `x` is below its logarithm unless it is infinite or NaN.
-    (x.float() - (format.infinity() - 1)).max(half.min(log))
+    (bits.float() - (format.infinity() - 1)).max(log) + pole
 }
 
 pub fn log(x: Vector) -> Vector {
-    let log = Reduced::new(x).log();
-    if x.lane() == Lane::F32 { with_special_values_single(x, log) } else { with_special_values(x, log) }
+    with_special_values(x, Reduced::new(x).log())
 }
 
 pub fn log2(x: Vector) -> Vector {

@@ -9,14 +9,14 @@ use super::super::vector::Vector;
 use super::coefficients::{ERF_F32, ERF_F64, ERFC_F64, TANH_F32};
 use super::exp::{exp, expm1};
 
-/// 2t / (1 + t²) for t = |x| P(x²) / Q(x²), and 1 from `limit` on.
+/// 2t / (1 + t²) for t = x P(x²) / Q(x²), which is ±1 from `limit` on.
 fn level_off<'a>(x: Vector<'a>, limit: f64, [p, q]: [&[f64]; 2]) -> Vector<'a> {
-    let a = x.abs().min(limit);
-    let z = a * a;
-    let (n, q) = (a * z.polynomial(p), z.polynomial(q));
-    // As 2nq / (2nq + (n - q)²), it cannot round to more than 1.
-    let (product, gap) = (n * (q + q), n - q);
-    (product / gap.mul_add(gap, product)) | x.sign()
+    let x = x.max(-limit).min(limit);
+    let z = x * x;
+    let (n, q) = (x * z.polynomial(p), z.polynomial(q));
+    // Of the ways to write it, 2n / (q + n t) has the least rounding error, and never exceeds 1.
+    let denominator = n.mul_add(n / q, q);
+    (n + n) / denominator
 }
 
 pub fn tanh(x: Vector) -> Vector {
@@ -34,7 +34,7 @@ pub fn erf(x: Vector) -> Vector {
     }
     let a = x.abs().min(6.0);
     let z = a * a;
-    let near = a.mul_add(z.polynomial(&ERF_F64), a);
+    let near = a * z.polynomial(&ERF_F64);
     let far = a.like(1.0).sub_product(exp(-z), ((a - 1.0) / (a + 2.0)).polynomial(&ERFC_F64));
     a.lt(1.0).select(near, far) | x.sign()
 }
