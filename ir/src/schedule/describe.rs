@@ -72,6 +72,18 @@ impl Step {
     }
 }
 
+impl Action {
+    /// What to call each of its blocks.
+    pub fn headings(&self) -> &'static [&'static str] {
+        match self {
+            Action::When { .. } => &["then", "else"],
+            Action::Repeat(repeat) if repeat.test.is_some() => &["while", "each round"],
+            Action::Repeat(_) => &["each round"],
+            _ => &["fallback"],
+        }
+    }
+}
+
 impl Schedule {
     /// A step's device, or for a transfer its link and direction.
     pub fn whereabouts(&self, step: &Step, machine: &Machine) -> String {

@@ -195,6 +195,8 @@ pub struct Step {
     /// Why it is as it is, a line each.
     pub reasons: Vec<String>,
     pub span: Span,
+    /// Its place in the program's order, whatever its time. A transfer has that of the step that it serves.
+    pub position: u32,
 }
 
 /// Steps in the order of their predicted starts. A block is done when all of them are.

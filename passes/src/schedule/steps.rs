@@ -96,7 +96,9 @@ impl<'a> Drafter<'a> {
         let mut sequence = Sequence { site, outer, own, copies, hazards, drafts: Vec::new() };
         let mut last_assert = None;
         for (at, variant) in placement.order {
+            let first = sequence.drafts.len();
             self.task(&mut sequence, &tasks[at], variant);
+            sequence.drafts[first..].iter_mut().for_each(|draft| draft.step.position = at as u32);
             if tasks[at].asserts() {
                 let this = sequence.drafts.len() - 1;
                 sequence.drafts[this].step.after.extend(last_assert.replace(this as u32));
@@ -177,6 +179,7 @@ impl<'a> Drafter<'a> {
             names,
             reasons: Vec::new(),
             span,
+            position: u32::MAX,
         }
     }
 

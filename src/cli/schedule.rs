@@ -1,0 +1,87 @@
+//! `tg schedule`: show a plan's steps, or compare them with a saved copy.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use similar::TextDiff;
+
+use super::options::Program;
+use super::{console, save};
+use crate::{Error, Result};
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    /// Made for diffs
+    Text,
+    Json,
+    /// For Graphviz
+    Dot,
+    /// One page with a Gantt chart
+    Html,
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    program: Program,
+
+    /// [default: by the extension of --output, else text]
+    #[arg(long, help_heading = "Output")]
+    format: Option<Format>,
+    /// Write to this file, and not to standard output
+    #[arg(short, long, value_name = "PATH", conflicts_with = "snapshot", help_heading = "Output")]
+    output: Option<PathBuf>,
+    /// Compare the text with this file. If they differ, print a diff and exit with 1
+    #[arg(long, value_name = "PATH", help_heading = "Output")]
+    snapshot: Option<PathBuf>,
+    /// Rewrite the snapshot
+    #[arg(long, requires = "snapshot", help_heading = "Output")]
+    update: bool,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let by_extension = || clap::ValueEnum::from_str(args.output.as_ref()?.extension()?.to_str()?, true).ok();
+    let format = args.format.or_else(by_extension).unwrap_or(Format::Text);
+    if args.snapshot.is_some() && format != Format::Text {
+        return Err(Error::usage("a snapshot is always text, so --snapshot takes no other --format"));
+    }
+    let planned = args.program.planned()?;
+    let report = planned.report();
+    let text = match format {
+        Format::Text => report.text(),
+        Format::Json => report.json(),
+        Format::Dot => report.dot(),
+        Format::Html => report.html(),
+    };
+    match (args.output, args.snapshot) {
+        (Some(path), _) => save::file(&path, text),
+        (_, Some(path)) if args.update => {
+            if planned.machine.name == "host" {
+                console::note(
+                    "this snapshot is for this machine alone; with --target it is the same everywhere",
+                );
+            }
+            save::file(&path, text)
+        }
+        (_, Some(path)) => compare(&path, &text),
+        (None, None) => console::print(text),
+    }
+}
+
+fn compare(path: &Path, text: &str) -> Result<()> {
+    let name = path.display().to_string();
+    let saved = std::fs::read_to_string(path).map_err(|cause| match cause.kind() {
+        ErrorKind::NotFound => Error::data(format!("there is no snapshot at {name}; --update writes it")),
+        _ => Error::io("read", path, cause),
+    })?;
+    // An editor or a checkout may have changed the line ends, and added a byte order mark.
+    let saved: String =
+        saved.trim_start_matches('\u{feff}').trim_end().lines().flat_map(|line| [line, "\n"]).collect();
+    if saved == text {
+        return Ok(());
+    }
+    console::print(
+        TextDiff::from_lines(saved.as_str(), text).unified_diff().header(&name, "schedule").to_string(),
+    )?;
+    Err(Error::data(format!("the schedule differs from {name}; --update accepts it")))
+}
