@@ -1,0 +1,210 @@
+//! Checks that a decoded plan is consistent, so that the runtime can index its tables.
+//!
+//! - Every index is in range, and a dim uses only earlier dims.
+//! - Every buffer lies in the memory that is its home, and every view of a fixed size in its buffer.
+//! - Blocks nest, a node waits only for earlier nodes of its block, and a block's end waits for all.
+//! - Nothing writes to an input, a constant or a weight.
+//!
+//! What the machine code does cannot be checked, which is why loading a plan is `unsafe`.
+
+use crate::container::{ALIGNMENT, Origin};
+use crate::read::StoredSection;
+use crate::schedule::{Action, Home, NodeId, Phase, Schedule, SizeId, View};
+use crate::signature::{Signature, Tensor};
+use crate::size::{Dim, DimDef, Size};
+
+type Checked<T = ()> = Result<T, &'static str>;
+
+fn require(holds: bool, otherwise: &'static str) -> Checked {
+    if holds { Ok(()) } else { Err(otherwise) }
+}
+
+fn entry<T>(table: &[T], index: u32) -> Checked<&T> {
+    table.get(index as usize).ok_or("an index is out of range")
+}
+
+fn fits(offset: u64, bytes: u64, room: u64) -> bool {
+    offset.checked_add(bytes).is_some_and(|end| end <= room)
+}
+
+fn placed(offset: u64, bytes: u64, room: u64) -> Checked {
+    require(offset.is_multiple_of(ALIGNMENT as u64) && fits(offset, bytes, room), "a buffer is out of place")
+}
+
+fn size(size: &Size, dims: &[Dim]) -> Checked {
+    size.terms.iter().try_for_each(|&(dim, _)| entry(dims, dim).map(drop))
+}
+
+fn dims(dims: &[Dim]) -> Checked {
+    dims.iter().enumerate().try_for_each(|(at, dim)| match &dim.def {
+        DimDef::Given(_) => Ok(()),
+        DimDef::Derived(_, a, b) => size(a, &dims[..at]).and(size(b, &dims[..at])),
+    })
+}
+
+pub(crate) fn origin(origin: &Origin, store_bytes: u64) -> Checked {
+    origin.weights.iter().try_for_each(|weight| placed(weight.span.offset, weight.span.bytes, store_bytes))
+}
+
+pub(crate) fn signature(signature: &Signature) -> Checked {
+    dims(&signature.dims)?;
+    for tensor in signature.inputs.iter().chain(&signature.outputs).chain(&signature.states) {
+        tensor.shape.iter().try_for_each(|extent| size(extent, &signature.dims))?;
+        if let Some(pitch) = tensor.pitch {
+            entry(&signature.dims, pitch)?;
+            require(!tensor.shape.is_empty(), "a scalar has a row pitch")?;
+        }
+    }
+    signature.states.iter().try_for_each(|state| fixed_bytes(state).map(drop))
+}
+
+fn fixed_bytes(state: &Tensor) -> Checked<u64> {
+    let times = |bytes: u64, extent: &Size| bytes.checked_mul(extent.as_const()?.try_into().ok()?);
+    state.shape.iter().try_fold(state.elem.bytes() as u64, times).ok_or("a state has no fixed size")
+}
+
+pub(crate) fn schedule(
+    schedule: &Schedule,
+    signature: &Signature,
+    origin: &Origin,
+    section: &StoredSection,
+) -> Checked {
+    require(schedule.dims.starts_with(&signature.dims), "a section's dims are not the signature's")?;
+    dims(&schedule.dims)?;
+    schedule.sizes.iter().try_for_each(|each| size(each, &schedule.dims))?;
+    schedule.shapes.iter().flatten().try_for_each(|&extent| entry(&schedule.sizes, extent).map(drop))?;
+    for buffer in &schedule.buffers {
+        match buffer.home {
+            Home::Input(input) => drop(entry(&signature.inputs, input)?),
+            Home::Output(output) => drop(entry(&signature.outputs, output)?),
+            Home::State(state) | Home::NextState(state) => {
+                placed(0, buffer.bytes, fixed_bytes(entry(&signature.states, state)?)?)?
+            }
+            Home::Weight(weight) => placed(0, buffer.bytes, entry(&origin.weights, weight)?.span.bytes)?,
+            Home::Constant(offset) => placed(offset, buffer.bytes, section.constants.len() as u64)?,
+            Home::Prepared(offset) => placed(offset, buffer.bytes, schedule.prepared_bytes)?,
+            Home::Temp(_) => {}
+        }
+    }
+    let code_bytes = section.code.len() as u64;
+    [&schedule.prepare, &schedule.init, &schedule.main].into_iter().try_for_each(|phase| {
+        let checker = PhaseChecker { schedule, phase, code_bytes };
+        checker.blocks()?;
+        phase.actions.iter().try_for_each(|action| checker.operands(action))
+    })
+}
+
+struct PhaseChecker<'a> {
+    schedule: &'a Schedule,
+    phase: &'a Phase,
+    code_bytes: u64,
+}
+
+impl PhaseChecker<'_> {
+    fn blocks(&self) -> Checked {
+        let Phase { actions, next, nodes, loops, .. } = self.phase;
+        let count = actions.len();
+        require(next.len() == count && nodes.len() == count, "a phase's tables differ in length")?;
+        require(matches!(actions[..], [Action::Begin, .., Action::Finish]), "a phase is not a block")?;
+
+        // The blocks that are open, and for each node the one that holds it.
+        let mut open: Vec<NodeId> = Vec::new();
+        let mut block_of = Vec::with_capacity(count);
+        let mut awaited = vec![false; count];
+        for (id, (action, node)) in (0..).zip(actions.iter().zip(nodes)) {
+            require(id == 0 || !open.is_empty(), "a node is outside every block")?;
+            entry(&self.schedule.devices, node.device)?;
+            if *action == Action::Begin {
+                open.push(id);
+            }
+            let block = open[open.len() - 1];
+            for &earlier in &node.after {
+                require(*entry(&block_of, earlier)? == block, "a node waits for one in another block")?;
+                awaited[earlier as usize] = true;
+            }
+            block_of.push(block);
+            require(node.after.is_empty() == (id == block), "a node waits for nothing")?;
+            let owner = match *action {
+                Action::Tested { repeat, .. } | Action::Round(repeat) => entry(loops, repeat)?.node,
+                Action::End(owner) => owner,
+                Action::Finish => 0,
+                _ => {
+                    let next = next[id as usize];
+                    require(next > id && (next as usize) < count, "a node has no next")?;
+                    continue;
+                }
+            };
+            require(owner <= block && (block == 0) == (*action == Action::Finish), "a block ends wrongly")?;
+            awaited[id as usize] = true;
+            open.pop();
+        }
+        require(open.is_empty() && !awaited.contains(&false), "a block does not wait for all its steps")
+    }
+
+    fn block(&self, begin: NodeId) -> Checked {
+        require(begin > 0 && *entry(&self.phase.actions, begin)? == Action::Begin, "a block has no start")
+    }
+
+    fn size(&self, size: SizeId) -> Checked<Option<i64>> {
+        entry(&self.schedule.sizes, size).map(Size::as_const)
+    }
+
+    fn read(&self, view: &View) -> Checked<Home> {
+        let buffer = entry(&self.schedule.buffers, view.buffer)?;
+        if let Home::Temp(offset) = buffer.home {
+            placed(offset, buffer.bytes, self.phase.arena_bytes)?;
+        }
+        if let (Some(offset), Some(bytes)) = (self.size(view.offset)?, self.size(view.bytes)?) {
+            require(fits(offset as u64, bytes as u64, buffer.bytes), "a view leaves its buffer")?;
+        }
+        Ok(buffer.home)
+    }
+
+    fn write(&self, view: &View) -> Checked {
+        let read_only = matches!(self.read(view)?, Home::Input(_) | Home::Constant(_) | Home::Weight(_));
+        require(!read_only, "a step writes to memory that is read-only")
+    }
+
+    fn operands(&self, action: &Action) -> Checked {
+        let read = |view| self.read(view).map(drop);
+        match action {
+            Action::Kernel { entry, tiles, buffers } => {
+                placed((*entry).into(), 1, self.code_bytes)?;
+                self.size(*tiles)?;
+                buffers.iter().try_for_each(read)
+            }
+            Action::Copy { from, to } => read(from).and(self.write(to)),
+            Action::Save(save) => save
+                .elements
+                .iter()
+                .try_for_each(|(positions, _)| read(positions))
+                .and(self.write(&save.state)),
+            Action::Call { task, fallback, operands } => {
+                entry(&self.schedule.tasks, *task)?;
+                for operand in operands.args.iter().chain(&operands.results) {
+                    entry(&self.schedule.shapes, operand.shape)?;
+                    read(&operand.view)?;
+                }
+                operands.results.iter().try_for_each(|result| self.write(&result.view))?;
+                fallback.iter().try_for_each(|&block| self.block(block))
+            }
+            Action::Assert { condition, message } => {
+                entry(&self.schedule.messages, *message).and(read(condition))
+            }
+            Action::When { condition, then, otherwise } => {
+                read(condition).and(self.block(*then)).and(self.block(*otherwise))
+            }
+            Action::Repeat(repeat) => {
+                let repeat = entry(&self.phase.loops, *repeat)?;
+                read(&repeat.start).and(read(&repeat.end)).and(self.write(&repeat.counter))?;
+                for swap in &repeat.swaps {
+                    entry(&self.schedule.buffers, swap.current.max(swap.next))?;
+                    self.size(swap.bytes)?;
+                }
+                repeat.test.iter().chain([&repeat.body]).try_for_each(|&block| self.block(block))
+            }
+            Action::Tested { condition, .. } => read(condition),
+            Action::Begin | Action::Round(_) | Action::End(_) | Action::Finish => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! All that needs a clock or a check around each node: time-outs, cancellation, deadlines, traces and
+//! samples. A run that needs none of them pays for one test of a flag.
+
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use crossbeam_utils::CachePadded;
+use tegula_plan::{Action, NodeId, Phase};
+
+use super::Frame;
+use crate::cancel::CancelToken;
+use crate::error::{Error, ErrorKind};
+
+const MOST_RECORDS: usize = 1_000_000;
+
+/// A stretch of time that one worker spent on one step. A step that was split has several.
+///
+/// ```no_run
+/// # fn example(instance: &tegula_runtime::Instance) {
+/// for event in instance.trace() {
+///     println!("{} took {:?} on worker {}", event.name, event.end - event.start, event.worker);
+/// }
+/// # }
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Event {
+    /// The step's `id` in the printed schedule.
+    pub step: u32,
+    /// The definitions that the step computes.
+    pub name: String,
+    /// The device that ran it.
+    pub device: String,
+    /// The thread that ran it. The caller is 0.
+    pub worker: usize,
+    /// From the start of the run.
+    pub start: Duration,
+    /// From the start of the run.
+    pub end: Duration,
+}
+
+#[derive(Clone)]
+struct Record {
+    node: NodeId,
+    /// Whether the application's code did it.
+    supplied: bool,
+    time: Range<Duration>,
+}
+
+/// The time that a node took in a sampled run, and how many tiles or calls that was for.
+#[derive(Default)]
+struct Sample {
+    nanoseconds: AtomicU64,
+    pieces: AtomicU64,
+}
+
+pub(crate) struct Watch {
+    pub timeout: Option<Duration>,
+    pub token: Option<CancelToken>,
+    pub tracing: bool,
+    has_deadlines: bool,
+    sampling: bool,
+    /// When this run started, if anything needs to know.
+    started: Option<Instant>,
+    active: bool,
+    records: Box<[CachePadded<Mutex<Vec<Record>>>]>,
+    samples: Box<[Sample]>,
+}
+
+impl Watch {
+    pub(super) fn new(phase: &Phase, lanes: usize) -> Watch {
+        Watch {
+            timeout: None,
+            token: None,
+            tracing: false,
+            has_deadlines: phase.nodes.iter().any(|node| node.deadline_ns.is_some()),
+            sampling: false,
+            started: None,
+            active: false,
+            records: (0..lanes).map(|_| CachePadded::default()).collect(),
+            samples: phase.nodes.iter().map(|_| Sample::default()).collect(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn begin(&mut self, sampling: bool) {
+        if self.started.is_some() {
+            self.records
+                .iter_mut()
+                .for_each(|lane| lane.get_mut().unwrap_or_else(PoisonError::into_inner).clear());
+        }
+        self.sampling = sampling;
+        self.started =
+            (sampling || self.tracing || self.has_deadlines || self.timeout.is_some()).then(Instant::now);
+        self.active = self.started.is_some() || self.token.is_some();
+    }
+
+    #[inline]
+    pub(super) fn is_active(&self) -> bool {
+        self.active
+    }
+
+    /// The nanoseconds that a node took in the sampled run, and its tiles or calls. It forgets them.
+    pub fn take_sample(&mut self, node: usize) -> (u64, u64) {
+        let Sample { nanoseconds, pieces } = std::mem::take(&mut self.samples[node]);
+        (nanoseconds.into_inner(), pieces.into_inner())
+    }
+
+    fn now(&self) -> Duration {
+        self.started.map_or(Duration::ZERO, |started| started.elapsed())
+    }
+
+    fn interruption(&self, now: Duration) -> Option<Error> {
+        if self.token.as_ref().is_some_and(CancelToken::is_cancelled) {
+            return Some(Error::new(ErrorKind::Cancelled, "the run was cancelled"));
+        }
+        let timeout = self.timeout.filter(|&timeout| now >= timeout)?;
+        Some(Error::new(ErrorKind::TimedOut, format!("the run was stopped at its time-out of {timeout:?}")))
+    }
+}
+
+impl Frame {
+    #[inline(never)]
+    pub(super) fn act_watched(&self, node: NodeId, tiles: Range<i64>, lane: usize) -> Option<NodeId> {
+        let (phase, watch) = (self.phase(), &self.watch);
+        let action = &phase.actions[node as usize];
+        let end = tiles.end.min(self.tiles(action).unwrap_or(1));
+        let can_stop = watch.token.is_some() || watch.timeout.is_some();
+        let stride = if can_stop { self.cuts[node as usize].tiles_per_check } else { i64::MAX };
+
+        let mut time = watch.now()..Duration::ZERO;
+        let (mut first, mut now) = (tiles.start, time.start);
+        let (exit, skipped) = loop {
+            if !self.failed.load(Relaxed)
+                && let Some(error) = watch.interruption(now)
+            {
+                self.fail(NodeId::MAX, error);
+            }
+            let (last, skipped) = (first.saturating_add(stride).min(end), self.failed.load(Relaxed));
+            let exit = self.act(phase, node, first..last, lane);
+            (first, now) = (last, watch.now());
+            if first >= end || skipped {
+                break (exit, skipped);
+            }
+        };
+        time.end = now;
+        if skipped {
+            return exit;
+        }
+
+        if watch.sampling {
+            let sample = &watch.samples[node as usize];
+            sample.nanoseconds.fetch_add((time.end - time.start).as_nanos() as u64, Relaxed);
+            sample.pieces.fetch_add((end - tiles.start) as u64, Relaxed);
+        }
+        if watch.has_deadlines {
+            exit.into_iter().for_each(|done| self.check_deadline(done, now));
+        }
+        if watch.tracing && phase.nodes[node as usize].step.is_some() {
+            let mut records = watch.records[lane].lock().unwrap_or_else(PoisonError::into_inner);
+            if records.len() < MOST_RECORDS {
+                records.push(Record {
+                    node,
+                    supplied: matches!(action, Action::Call { .. }) && exit == Some(node),
+                    time,
+                });
+            }
+        }
+        exit
+    }
+
+    fn check_deadline(&self, done: NodeId, now: Duration) {
+        let node = &self.phase().nodes[done as usize];
+        if let Some(deadline) = node.deadline_ns.map(Duration::from_nanos).filter(|&deadline| now > deadline)
+        {
+            let message =
+                format!("`{}` missed its deadline of {deadline:?}: it had taken {now:.1?}", node.name);
+            self.warn(done, Error::new(ErrorKind::Deadline, message));
+        }
+    }
+
+    /// What the latest run recorded, in the order in which it started.
+    pub fn trace(&self) -> Vec<Event> {
+        let devices = &self.plan.schedule().devices;
+        let nodes = &self.phase().nodes;
+        let mut events = Vec::new();
+        for (worker, records) in self.watch.records.iter().enumerate() {
+            for record in records.lock().unwrap_or_else(PoisonError::into_inner).iter() {
+                let node = &nodes[record.node as usize];
+                // All but the application's own code runs on a CPU, wherever it was planned.
+                let planned = &devices[node.device as usize];
+                let host = &devices[nodes[0].device as usize];
+                events.push(Event {
+                    step: node.step.unwrap_or_default(),
+                    name: node.name.clone(),
+                    device: if record.supplied || planned.kind == "cpu" { planned } else { host }
+                        .name
+                        .clone(),
+                    worker,
+                    start: record.time.start,
+                    end: record.time.end,
+                });
+            }
+        }
+        events.sort_unstable_by_key(|event| (event.start, event.step, event.worker));
+        events
+    }
+}

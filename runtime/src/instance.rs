@@ -1,0 +1,223 @@
+//! One user of a plan.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tegula_plan::{DimDef, Home};
+
+use crate::binding::Binding;
+use crate::call::Call;
+use crate::cancel::CancelToken;
+use crate::error::{Error, Result, TaskError};
+use crate::frame::Event;
+use crate::plan::{Plan, Stage};
+use crate::runner::Runner;
+use crate::runtime::Runtime;
+use crate::state::States;
+use crate::tensor::{Input, Output};
+
+/// A plan with its own state, temporaries and extern tasks. It does one run at a time; instances of
+/// one plan can run at once on different threads.
+///
+/// ```no_run
+/// use tegula_runtime::{Input, Instance, Output, Plan, Runtime};
+///
+/// // dim N <= 512;
+/// // pipeline tally(x: f32[N]) -> (y: f32[N]) { state total: f32 = 0; … }
+/// # fn example(plan: &Plan) -> tegula_runtime::Result<()> {
+/// let mut tally = Instance::new(plan, &Runtime::default())?;
+/// let mut y = [0.0f32; 512];
+/// tally.run(&[Input::new(&[1.0f32, 2.0, 3.0]).named("x")], &mut [Output::new(&mut y).named("y")])?;
+/// assert_eq!(tally.output_shape(0), [3]);
+///
+/// let total = tally.state("total")?.as_slice::<f32>()?[0];
+/// tally.set_state("total", Input::new(&[total / 2.0]))?;
+/// # Ok(())
+/// # }
+/// ```
+pub struct Instance {
+    pub(crate) seat: Seat,
+    pub(crate) states: States,
+}
+
+/// All that one run in flight needs, but the state.
+pub(crate) struct Seat {
+    pub binding: Binding,
+    pub runner: Runner,
+    /// Each buffer that holds an input or an output.
+    ports: Vec<(u32, Home)>,
+}
+
+impl Seat {
+    pub fn new(plan: &Plan, runtime: &Runtime) -> Result<Seat> {
+        let homes = (0..).zip(plan.schedule().buffers.iter().map(|buffer| buffer.home));
+        Ok(Seat {
+            binding: Binding::new(plan),
+            runner: Runner::new(plan, Stage::Main, plan.prepared(runtime)?, runtime)?,
+            ports: homes.filter(|(_, home)| matches!(home, Home::Input(_) | Home::Output(_))).collect(),
+        })
+    }
+
+    /// Checks the arguments, and runs on them.
+    ///
+    /// # Safety
+    /// Whenever a step uses a state, the frame must be attached to states that nothing else is using.
+    #[inline]
+    pub unsafe fn run(&mut self, inputs: &[Input], outputs: &mut [Output]) -> Result<()> {
+        self.binding.bind_inputs(inputs)?;
+        self.binding.bind_outputs(outputs)?;
+        self.runner.set_dims(&self.binding.dims);
+        for &(buffer, home) in &self.ports {
+            let raw = match home {
+                Home::Input(input) => &inputs[self.binding.inputs[input as usize].argument].raw,
+                Home::Output(output) => &outputs[self.binding.outputs[output as usize].argument].raw,
+                _ => continue,
+            };
+            self.runner.frame.set_address(buffer, raw.data);
+        }
+        // SAFETY: every input and output is borrowed, and has the length that these dims give it.
+        let result = unsafe { self.runner.run() };
+        for &output in &self.runner.frame.plan().0.untidy_outputs {
+            let slot = &self.binding.outputs[output];
+            outputs[slot.argument].tidy_bools(slot.bytes);
+        }
+        result
+    }
+}
+
+impl Instance {
+    /// Allocates all that runs will need, and gives each state its first value. A plan's first
+    /// instance also prepares its weights.
+    pub fn new(plan: &Plan, runtime: &Runtime) -> Result<Instance> {
+        let mut instance = Instance { seat: Seat::new(plan, runtime)?, states: States::new(plan)? };
+        instance.reset_state()?;
+        Ok(instance)
+    }
+
+    /// The plan that it runs.
+    pub fn plan(&self) -> &Plan {
+        self.seat.runner.frame.plan()
+    }
+
+    /// Runs the pipeline once, on this thread and the runtime's. It copies no input and allocates nothing.
+    ///
+    /// Each input and output must be given once, by name or by position. If the run fails, the state
+    /// is as it was, and the outputs hold nothing of use.
+    pub fn run(&mut self, inputs: &[Input], outputs: &mut [Output]) -> Result<()> {
+        self.states.attach(&self.seat.runner.frame);
+        // SAFETY: the frame is attached to states that are borrowed mutably.
+        unsafe { self.seat.run(inputs, outputs)? };
+        self.states.commit();
+        Ok(())
+    }
+
+    /// Checks inputs and takes the per-run dims from them, without running, so that
+    /// [`output_shape`](Instance::output_shape) says how much room a run on them needs.
+    pub fn resolve(&mut self, inputs: &[Input]) -> Result<()> {
+        self.seat.binding.bind_inputs(inputs)
+    }
+
+    /// The shape of an output for the latest inputs. Before any, per-run dims are at their bounds.
+    ///
+    /// # Panics
+    /// If the plan has no output at `position`.
+    pub fn output_shape(&self, position: usize) -> &[usize] {
+        &self.seat.binding.outputs[position].shape
+    }
+
+    /// The value of a dim for the latest inputs, if the plan has one of that name.
+    pub fn dim(&self, name: &str) -> Option<i64> {
+        let info = self.plan().signature().dims.iter().find(|dim| dim.name == name)?;
+        let is_it = |dim: &tegula_plan::Dim| matches!(&dim.def, DimDef::Given(given) if given == name);
+        let per_run = self.plan().schedule().dims.iter().position(is_it).filter(|_| info.per_run);
+        Some(per_run.map_or(info.value, |at| self.seat.binding.dims[at]))
+    }
+
+    /// The current value of a state.
+    pub fn state(&self, name: &str) -> Result<Input<'_>> {
+        self.states.get(name)
+    }
+
+    /// Copies a value into a state.
+    pub fn set_state(&mut self, name: &str, value: Input) -> Result<()> {
+        self.states.set(name, value)
+    }
+
+    /// Gives every state its first value again.
+    pub fn reset_state(&mut self) -> Result<()> {
+        let runtime = self.seat.runner.runtime();
+        self.states.reset(self.plan().prepared(runtime)?, runtime)
+    }
+
+    /// Supplies the code of an extern task, in place of any that it had. See [`Call`] for an example.
+    ///
+    /// Any of the runtime's threads may call it, several at once. If it returns an error or panics,
+    /// the task's body runs instead; if it has none, the run fails.
+    pub fn supply(
+        &mut self,
+        name: &str,
+        task: impl Fn(&mut Call) -> Result<(), TaskError> + Send + Sync + 'static,
+    ) -> Result<()> {
+        let names = self.plan().signature().externs.iter().map(|task| &task.name[..]);
+        if !names.clone().any(|known| known == name) {
+            return Err(Error::unknown("extern task", name, names));
+        }
+        self.seat.runner.supply(name, Arc::new(task));
+        Ok(())
+    }
+
+    /// What went wrong in the latest run without failing it: extern tasks whose bodies ran in their
+    /// place, and missed deadlines. Only the first 64 are kept.
+    pub fn warnings(&self) -> &[Error] {
+        self.seat.runner.warnings()
+    }
+
+    /// Sets its priority among the instances of its runtime; the default is 0. Workers leave a run
+    /// for one of a higher priority between chunks, and come back when that has nothing for them.
+    pub fn set_priority(&mut self, priority: i32) {
+        self.seat.runner.set_priority(priority);
+    }
+
+    /// Limits the threads that work on its runs, the caller included. 0 counts as 1.
+    pub fn set_max_threads(&mut self, threads: usize) {
+        self.seat.runner.set_max_threads(threads);
+    }
+
+    /// Stops any run that takes longer, at its next chunk of work. An extern task is not interrupted.
+    pub fn set_timeout(&mut self, timeout: Option<Duration>) {
+        self.seat.runner.frame.watch.timeout = timeout;
+    }
+
+    /// Lets a token stop its runs.
+    pub fn set_cancel_token(&mut self, token: Option<CancelToken>) {
+        self.seat.runner.frame.watch.token = token;
+    }
+
+    /// Says whether runs record a [`trace`](Instance::trace), for which they allocate.
+    pub fn set_tracing(&mut self, on: bool) {
+        self.seat.runner.frame.watch.tracing = on;
+    }
+
+    /// Each piece of work of the latest run, in the order in which they started. A worker keeps its
+    /// first million.
+    pub fn trace(&self) -> Vec<Event> {
+        self.seat.runner.frame.trace()
+    }
+
+    /// The memory that it holds for a run's temporaries.
+    pub fn arena_bytes(&self) -> u64 {
+        self.plan().phase(Stage::Main).arena_bytes
+    }
+
+    /// The memory that it holds as scratch, for all workers together.
+    pub fn scratch_bytes(&self) -> u64 {
+        self.plan().phase(Stage::Main).scratch_bytes * self.seat.runner.frame.lanes() as u64
+    }
+}
+
+impl fmt::Debug for Instance {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Instance").field("plan", self.plan()).finish_non_exhaustive()
+    }
+}

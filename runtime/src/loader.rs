@@ -1,0 +1,175 @@
+//! Turns the bytes of a `.tgp` file into a [`Plan`].
+
+use std::path::{Path, PathBuf};
+use std::{fs, io, slice};
+
+use memmap2::Mmap;
+use tegula_plan::{ALIGNMENT, File, Store, StoredSection};
+
+use crate::cpu;
+use crate::error::{Error, ErrorKind, Result};
+use crate::memory::Pages;
+use crate::plan::{Parts, Plan};
+
+/// Loads a plan with other than the usual choices. [`Plan::load`] makes those.
+///
+/// ```no_run
+/// use tegula_runtime::Loader;
+///
+/// let loader = Loader::new().isa("portable").weights("/opt/models/net.tgw");
+/// // SAFETY: `tg build` wrote both files, and nothing changes them while the program runs.
+/// let plan = unsafe { loader.file("net.tgp")? };
+/// # Ok::<(), tegula_runtime::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Loader {
+    isa: Option<String>,
+    weights: Option<PathBuf>,
+}
+
+/// Bytes that never change or move, aligned to [`ALIGNMENT`].
+pub(crate) enum Bytes {
+    Mapped(Mmap),
+    Copied(Pages),
+    Static(&'static [u8]),
+}
+
+impl Loader {
+    /// A loader that picks the best code for this CPU, and looks for weights beside the plan.
+    pub fn new() -> Loader {
+        Loader::default()
+    }
+
+    /// Uses the plan's code for `portable`, `avx2`, `avx512` or `aarch64`, in place of the best.
+    pub fn isa(mut self, name: &str) -> Loader {
+        self.isa = Some(name.into());
+        self
+    }
+
+    /// Says where the weights are, for a plan that was built to keep them in a file of their own.
+    pub fn weights(mut self, path: impl Into<PathBuf>) -> Loader {
+        self.weights = Some(path.into());
+        self
+    }
+
+    /// Maps a file.
+    ///
+    /// # Safety
+    /// See [`Plan::load`].
+    pub unsafe fn file(&self, path: impl AsRef<Path>) -> Result<Plan> {
+        let path = path.as_ref();
+        // SAFETY: the caller's promise.
+        let plan = unsafe { map(path) }.and_then(|bytes| self.load(bytes, path.parent()));
+        plan.map_err(|error| error.at(path.display()))
+    }
+
+    /// Copies a plan from memory.
+    ///
+    /// # Safety
+    /// See [`Plan::load`].
+    pub unsafe fn bytes(&self, bytes: &[u8]) -> Result<Plan> {
+        self.load(Bytes::Copied(Pages::copy_of(bytes, "the plan")?), None)
+    }
+
+    /// Uses a plan that is part of the program, with no copy if it is aligned to 64 bytes.
+    ///
+    /// # Safety
+    /// See [`Plan::load`].
+    pub unsafe fn embedded(&self, bytes: &'static [u8]) -> Result<Plan> {
+        if bytes.as_ptr().addr().is_multiple_of(ALIGNMENT) {
+            self.load(Bytes::Static(bytes), None)
+        } else {
+            // SAFETY: the caller's promise.
+            unsafe { self.bytes(bytes) }
+        }
+    }
+
+    fn load(&self, bytes: Bytes, folder: Option<&Path>) -> Result<Plan> {
+        let file = File::parse(bytes.get()).map_err(refused)?;
+        let program = file.program().map_err(refused)?;
+        let section = self.choose(&program.sections)?;
+        let schedule = file.schedule(&program, section).map_err(refused)?;
+        let beside = self.weights_beside(&file, folder)?;
+        let store = beside.as_ref().map(Bytes::get).or(file.weights).unwrap_or_default();
+        Ok(Plan::new(Parts {
+            isa: section.isa,
+            code: cpu::executable(section.code)?,
+            constants: section.constants.as_ptr(),
+            weights: file.origin.weights.iter().map(|w| store[w.span.offset as usize..].as_ptr()).collect(),
+            signature: program.signature,
+            schedule,
+            _owners: [Some(bytes), beside],
+        }))
+    }
+
+    fn choose<'a>(&self, sections: &'a [StoredSection<'a>]) -> Result<&'a StoredSection<'a>> {
+        let wanted = |section: &&StoredSection| self.isa.as_ref().is_none_or(|isa| isa == section.isa.name());
+        let runnable = sections.iter().filter(wanted).filter(|section| cpu::lacks(section.isa).is_empty());
+        runnable.max_by_key(|section| section.isa).ok_or_else(|| {
+            let message = match sections.iter().filter(wanted).map(|section| section.isa).min() {
+                Some(isa) => format!(
+                    "the plan's `{}` code needs {}, which this CPU lacks; build it again with `--isa portable` \
+                     for this CPU's architecture",
+                    isa.name(),
+                    cpu::lacks(isa).join(", ")
+                ),
+                None => format!(
+                    "the plan has no `{}` code; it was built for {}",
+                    self.isa.as_deref().unwrap_or("machine"),
+                    sections.iter().map(|section| section.isa.name()).collect::<Vec<_>>().join(", ")
+                ),
+            };
+            Error::new(ErrorKind::Unsupported, message)
+        })
+    }
+
+    fn weights_beside(&self, file: &File, folder: Option<&Path>) -> Result<Option<Bytes>> {
+        let path = match (&file.origin.store, &self.weights, folder) {
+            (Store::Embedded(_), None, _) => return Ok(None),
+            (Store::Embedded(_), Some(_), _) => {
+                return Err(Error::argument("a weights file was named, but the plan holds its own weights"));
+            }
+            (Store::Beside { .. }, Some(path), _) => path.clone(),
+            (Store::Beside { name, .. }, None, Some(folder)) => folder.join(name),
+            (Store::Beside { name, .. }, None, None) => {
+                let message =
+                    format!("the plan keeps its weights in `{name}`; give the loader that file's path");
+                return Err(Error::argument(message));
+            }
+        };
+        // SAFETY: every way to get here makes the promise of `Plan::load`, which covers this file.
+        let store = unsafe { map(&path) }
+            .and_then(|store| file.check_weights(store.get()).map_err(refused).map(|()| store));
+        store.map(Some).map_err(|error| error.at(format_args!("its weights, {}", path.display())))
+    }
+}
+
+impl Bytes {
+    fn get(&self) -> &[u8] {
+        match self {
+            Bytes::Mapped(map) => map,
+            // SAFETY: the pages were filled when they were made, and nothing writes to them.
+            Bytes::Copied(pages) => unsafe { slice::from_raw_parts(pages.at(0), pages.len()) },
+            Bytes::Static(bytes) => bytes,
+        }
+    }
+}
+
+fn refused(error: tegula_plan::Error) -> Error {
+    Error::new(ErrorKind::Plan, error.to_string())
+}
+
+/// # Safety
+/// The file must not change while the result lives.
+unsafe fn map(path: &Path) -> Result<Bytes> {
+    let open = || {
+        // Asked first, because opening a pipe would wait for its writer.
+        if !fs::metadata(path)?.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        // SAFETY: the caller's promise.
+        unsafe { Mmap::map(&fs::File::open(path)?) }
+    };
+    let unreadable = |error| Error::new(ErrorKind::Io, format!("cannot read it: {error}")).with_source(error);
+    open().map(Bytes::Mapped).map_err(unreadable)
+}

@@ -1,0 +1,207 @@
+//! Runs one phase of a plan again and again: alone or with the runtime's workers, whichever is quicker.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use tegula_plan::{Action, NodeId};
+
+use crate::call::Task;
+use crate::error::{Error, Result};
+use crate::executor::{Choice, Executor, MOST_NODES, Shape};
+use crate::frame::Frame;
+use crate::memory::Pages;
+use crate::plan::{Plan, Stage};
+use crate::pool::Pool;
+use crate::runtime::{Policy, Runtime};
+use crate::tuning::{Aim, Tuning};
+
+/// Runs 1, 2, 4, 8 and so on are sampled, and then one in this many. Run 0 finds its caches cold.
+const SAMPLE_PERIOD: u64 = 512;
+
+/// A run on one thread that overshoots twice its expected time by this much discredits the samples.
+const SURPRISE_NS: f64 = 100_000.0;
+
+pub(crate) struct Runner {
+    pub frame: Frame,
+    runtime: Runtime,
+    priority: i32,
+    lanes: usize,
+    /// Made when it is first of use.
+    team: Option<Team>,
+    tuning: Tuning,
+    /// What the tuning is for, unless it is out of date.
+    aim: Option<Aim>,
+    shared: bool,
+    /// Whether it is only the samples that say that sharing is not worth while.
+    doubted: bool,
+    /// Since the samples were last forgotten.
+    runs: u64,
+    warnings: Vec<Error>,
+}
+
+struct Team {
+    executor: Option<Executor>,
+    pool: Arc<Pool>,
+}
+
+impl Drop for Team {
+    fn drop(&mut self) {
+        if self.pool.is_inherited() {
+            std::mem::forget(self.executor.take());
+        }
+    }
+}
+
+impl Runner {
+    pub fn new(plan: &Plan, stage: Stage, prepared: Arc<Pages>, runtime: &Runtime) -> Result<Runner> {
+        let lanes = if plan.phase(stage).nodes.len() <= MOST_NODES { runtime.threads() } else { 1 };
+        let frame = Frame::new(plan, stage, prepared, lanes)?;
+        let mut runner = Runner {
+            tuning: Tuning::new(&frame),
+            frame,
+            runtime: runtime.clone(),
+            priority: 0,
+            lanes,
+            team: None,
+            aim: None,
+            shared: false,
+            doubted: false,
+            runs: 0,
+            warnings: Vec::new(),
+        };
+        runner.tune()?;
+        Ok(runner)
+    }
+
+    pub fn runtime(&self) -> &Runtime {
+        &self.runtime
+    }
+
+    pub fn warnings(&self) -> &[Error] {
+        &self.warnings
+    }
+
+    pub fn set_priority(&mut self, priority: i32) {
+        (self.priority, self.team, self.aim) = (priority, None, None);
+    }
+
+    pub fn set_max_threads(&mut self, threads: usize) {
+        (self.lanes, self.team, self.aim) = (threads.clamp(1, self.frame.lanes()), None, None);
+    }
+
+    pub fn supply(&mut self, name: &str, task: Task) {
+        self.frame.supply(name, task);
+        self.forget();
+    }
+
+    #[inline]
+    pub fn set_dims(&mut self, dims: &[i64]) {
+        if self.frame.set_dims(dims) {
+            self.forget();
+        }
+    }
+
+    /// Drops the samples, which were of other work.
+    fn forget(&mut self) {
+        if self.runs > 1 {
+            self.tuning.forget();
+        }
+        (self.runs, self.aim) = (0, None);
+    }
+
+    /// # Safety
+    /// The frame must have the address of each input, output and state that the phase uses. Each must
+    /// be as long as the frame's dims make it, and nothing else may write to any, or read any but inputs.
+    #[inline]
+    pub unsafe fn run(&mut self) -> Result<()> {
+        self.warnings.clear();
+        if self.team.as_ref().is_some_and(|team| team.pool.is_inherited()) {
+            (self.team, self.aim) = (None, None);
+        }
+        if self.aim != Some(self.aim()) {
+            self.tune()?;
+        }
+        let due = self.runs.is_power_of_two() || (self.runs > 0 && self.runs.is_multiple_of(SAMPLE_PERIOD));
+        let sampling = due && self.lanes > 1 && self.runtime.history();
+        self.frame.begin(sampling)?;
+        self.runs += 1;
+
+        let started = (self.doubted && !sampling).then(Instant::now);
+        match self.team.as_mut().and_then(|team| team.executor.as_mut()) {
+            Some(executor) if self.shared => executor.run(&self.frame),
+            Some(executor) if self.priority > 0 => executor.hold(|| self.frame.run_alone()),
+            _ => self.frame.run_alone(),
+        }
+        if sampling {
+            self.tuning.learn(&mut self.frame);
+            self.aim = None;
+        } else if started
+            .is_some_and(|at| at.elapsed().as_nanos() as f64 > 2.0 * self.tuning.work() + SURPRISE_NS)
+        {
+            self.forget();
+        }
+        self.frame.finish(&mut self.warnings)
+    }
+
+    #[inline]
+    fn aim(&self) -> Aim {
+        let executor = self.team.as_ref().and_then(|team| team.executor.as_ref());
+        Aim { lanes: self.lanes, brief: executor.is_some_and(Executor::may_be_outranked) }
+    }
+
+    fn tune(&mut self) -> Result<()> {
+        let aim = self.aim();
+        let mut executor = self.team.as_mut().and_then(|team| team.executor.as_mut());
+        let shared = self.tuning.tune(&mut self.frame, executor.as_deref_mut(), aim);
+        match executor {
+            None if shared || self.priority > 0 => {
+                let pool = self.runtime.pool()?;
+                self.team =
+                    Some(Team { executor: Some(Executor::new(&self.shape(), pool.crew.clone())), pool });
+                return self.tune();
+            }
+            Some(executor) if shared && self.runtime.policy() == Policy::Dynamic => {
+                executor.set_order(self.tuning.by_urgency(self.frame.phase()));
+            }
+            _ => {}
+        }
+        self.doubted = !shared && self.runs > 0 && (self.shared || self.doubted);
+        (self.shared, self.aim) = (shared, Some(aim));
+        Ok(())
+    }
+
+    fn shape(&self) -> Shape {
+        let choice = match self.runtime.policy() {
+            Policy::Static => Choice::Own,
+            Policy::Dynamic => Choice::Any,
+            Policy::Auto => Choice::OwnFirst,
+        };
+        Shape { after: self.edges(choice == Choice::Own), lanes: self.lanes, choice, priority: self.priority }
+    }
+
+    /// What each node waits for: what the schedule says, and the step before it on each of its workers,
+    /// where those keep to their order. The workers of any device but a CPU always do.
+    fn edges(&self, cpu_keeps_order: bool) -> Vec<Vec<NodeId>> {
+        let (phase, devices) = (self.frame.phase(), &self.frame.plan().schedule().devices);
+        let mut edges: Vec<Vec<NodeId>> = phase.nodes.iter().map(|node| node.after.clone()).collect();
+        for begin in (0..edges.len()).filter(|&node| phase.actions[node] == Action::Begin) {
+            let mut latest = BTreeMap::new();
+            let mut id = begin + 1;
+            while !phase.actions[id].ends_block() {
+                let node = &phase.nodes[id];
+                if cpu_keeps_order || devices[node.device as usize].kind != "cpu" {
+                    let before =
+                        node.workers.iter().filter_map(|&worker| latest.insert((node.device, worker), id));
+                    for before in before.map(|before| before as NodeId) {
+                        if !edges[id].contains(&before) {
+                            edges[id].push(before);
+                        }
+                    }
+                }
+                id = phase.next[id] as usize;
+            }
+        }
+        edges
+    }
+}
