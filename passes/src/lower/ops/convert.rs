@@ -2,6 +2,7 @@
 
 use tegula_ir::scalar::{self, Elem, Scalar};
 use tegula_ir::strip::{Lane, Unary};
+use tegula_ir::target::Isa;
 
 use super::integer::{is_unsigned, wrap};
 use super::lane;
@@ -46,7 +47,14 @@ pub fn int_to_float(from: Elem, to: Lane, x: Vector) -> Vector {
     match (from, to) {
         (Elem::U32, Lane::F32) => (x >> 16).convert(to).mul_add(65536.0, (x & 0xffff).convert(to)),
         (Elem::U32, _) => (x ^ 0x8000_0000).convert(to) + TWO_31,
-        (Elem::I64, _) => x.convert(to),
+        (Elem::I64, _) if x.isa() == Isa::Avx512 => x.convert(to),
+        (Elem::I64, Lane::F32) => unrounded(from, x).convert(to),
+        (Elem::I64, _) => {
+            // Each half becomes the low bits of a float, whose leading bits are then subtracted.
+            let (high_base, low_base) = (2f64.powi(84) + 2f64.powi(63), 2f64.powi(52));
+            let (high, low) = ((x >> 32).float() ^ high_base, (x & 0xffff_ffff).float() | low_base);
+            (high - (high_base + low_base)) + low
+        }
         _ => resize(from, Lane::I32, x).convert(to),
     }
 }
@@ -86,14 +94,14 @@ fn float_to_int(to: Elem, x: Vector) -> Vector {
     }
 }
 
-/// A float that rounds to 16 bits as the number `x` does.
+/// A float that rounds to a narrower float as the number `x` does.
 fn unrounded(from: Elem, x: Vector) -> Vector {
     match from {
         Elem::F32 | Elem::F64 => x,
         Elem::I64 => {
             // Where `f64` would round, one sticky bit stands for those that it has no room for.
             let sticky = (x | ((x & 0x7ff) + 0x7ff)) & !0x7ff;
-            ((x + (1 << 53)) >> 54).eq(0).select(x, sticky).convert(Lane::F64)
+            int_to_float(from, Lane::F64, ((x + (1 << 53)) >> 54).eq(0).select(x, sticky))
         }
         Elem::I32 | Elem::U32 => int_to_float(from, Lane::F64, x),
         _ => int_to_float(from, Lane::F32, x),
@@ -124,14 +132,12 @@ fn to_half(half: Format, x: Vector) -> Vector {
 }
 
 fn f16_to_single(x: Vector) -> Vector {
-    let (half, single) = (Format::F16, Format::F32);
     let extended = x.convert(Lane::I32);
-    let magnitude = extended & 0x7fff;
-    let rebias = (single.bias() - half.bias()) << single.fraction;
-    let normal = (magnitude << (single.fraction - half.fraction)) + rebias;
-    let special = normal.like(single.infinity()).only_where(magnitude.gt(half.infinity() - 1));
-    let subnormal = magnitude.convert(Lane::F32) * quantum(half);
-    magnitude.lt(1 << half.fraction).select(subnormal, (normal | special).float()) | extended.float().sign()
+    // With the three spare bits of the exponent set, infinities and NaN stay so when it is scaled back.
+    let normal = (((extended & 0x7fff) << 13) | 0x7000_0000).float() * 2f64.powi(-112);
+    // This takes the leading 1 out of a subnormal, and is the greater of the two for any other value.
+    let subnormal = normal.mul_sub(2.0, 2f64.powi(-14));
+    normal.min(subnormal) | extended.float().sign()
 }
 
 /// A subnormal `bf16` is a subnormal `f32`, which a conversion would read as zero.

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 
 use tegula_ir::strip::{Binary, Builder, Compare, Lane, Op, Reg, Shift, Type, Unary};
+use tegula_ir::target::Isa;
 
 /// A vector register, and the builder that operations on it go to.
 #[derive(Clone, Copy)]
@@ -110,8 +111,12 @@ impl<'a> Vector<'a> {
         if self.lane().bits() == 32 { single } else { double }
     }
 
+    pub fn isa(self) -> Isa {
+        self.builder.borrow().isa
+    }
+
     pub fn has_fma(self) -> bool {
-        self.builder.borrow().isa.has_fma()
+        self.isa().has_fma()
     }
 
     /// The bits of a constant, sign-extended.

@@ -96,7 +96,7 @@ fn division_by_a_constant_holds_around_its_furthest_multiples() {
 
 /// Values of `from` at and beside the limits of integer types, and the ties of narrower floats.
 fn conversion_cases(from: Elem) -> Vec<[Scalar; 1]> {
-    let mut values: Vec<f64> = vec![65504.0, 65520.0, 3.3961775292304601e38];
+    let mut values: Vec<f64> = vec![65504.0, 65520.0, (2.0 - 2f64.powi(-8)) * 2f64.powi(127)];
     for exponent in [-134, -133, -127, -126, -25, -24, -15, -14, 7, 8, 15, 16, 24, 31, 32, 53, 54, 62, 63] {
         let power = 2f64.powi(exponent);
         values.extend([power, 1.5 * power, power - 0.5, power - 1.0]);
@@ -112,7 +112,7 @@ fn conversion_cases(from: Elem) -> Vec<[Scalar; 1]> {
 fn conversions() {
     for from in Elem::ALL {
         let cases = if from == Elem::Bool { cases(from, 0) } else { conversion_cases(from) };
-        for (to, isa) in Elem::ALL.into_iter().flat_map(|to| ISAS.map(|isa| (to, isa))) {
+        for (to, isa) in Elem::ALL.into_iter().flat_map(|to| [Isa::Sse42, Isa::Avx512].map(|isa| (to, isa))) {
             let expansion = |b: &mut Builder, [x]: [Reg; 1]| cast(b, from, to, x);
             check(&format!("{from} to {to}"), isa, &cases, expansion, |[x]| scalar::cast(to, x));
             if from.is_float() {
