@@ -54,22 +54,31 @@ fn nested_workers(step: &mut Step) -> BTreeSet<u32> {
     workers
 }
 
-/// Sorts timed steps by their starts, passes priorities on, and moves nested steps to the workers of
-/// the step around them.
-pub fn into_block(drafts: Vec<Draft>) -> Block {
-    let mut steps: Vec<(usize, Step)> = drafts.into_iter().map(|draft| draft.step).enumerate().collect();
-    steps.sort_by_key(|(_, step)| step.start_ns);
-    let mut renumbered = vec![0; steps.len()];
-    steps.iter().zip(0..).for_each(|((old, _), new)| renumbered[*old] = new);
-    let mut steps: Vec<Step> = steps.into_iter().map(|(_, step)| step).collect();
+/// Sorts timed steps by their starts, and gives the position that each had before.
+pub fn sort_by_start(drafts: &mut Vec<Draft>) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..drafts.len()).collect();
+    order.sort_by_key(|&old| drafts[old].step.start_ns);
+    let mut renumbered = vec![0; order.len()];
+    order.iter().zip(0..).for_each(|(&old, new)| renumbered[old] = new);
+    let mut unsorted: Vec<Option<Draft>> = drafts.drain(..).map(Some).collect();
+    drafts.extend(order.iter().filter_map(|&old| unsorted[old].take()));
+    for Draft { step, .. } in drafts {
+        step.after.iter_mut().for_each(|awaited| *awaited = renumbered[*awaited as usize]);
+        step.after.sort_unstable();
+    }
+    order
+}
 
+/// Passes priorities on, and moves nested steps to the workers of the step around them.
+pub fn into_block(drafts: Vec<Draft>) -> Block {
+    let mut steps: Vec<Step> = drafts.into_iter().map(|draft| draft.step).collect();
     for at in (0..steps.len()).rev() {
         let (earlier, [step, ..]) = steps.split_at_mut(at) else { continue };
         // A transfer that nothing waits for has no priority of its own.
-        let inherited = step.priority;
-        step.priority = if inherited == i32::MIN { 0 } else { inherited };
-        step.after.iter_mut().for_each(|awaited| *awaited = renumbered[*awaited as usize]);
-        step.after.sort_unstable();
+        if step.priority == i32::MIN {
+            step.priority =
+                step.after.iter().map(|&awaited| earlier[awaited as usize].priority).fold(0, i32::min);
+        }
         for &awaited in &step.after {
             let awaited = &mut earlier[awaited as usize];
             awaited.priority = awaited.priority.max(step.priority);

@@ -10,10 +10,10 @@ use cranelift_entity::{EntityRef, PrimaryMap, SecondaryMap};
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 use tegula_ir::machine::{Machine, MemoryId};
-use tegula_ir::schedule::{Action, Block, Buffer, BufferId, Phase, Role};
+use tegula_ir::schedule::{Block, Buffer, BufferId, Phase, Role};
 
 use super::steps::Draft;
-use super::timeline::{into_block, set_times};
+use super::timeline::{into_block, set_times, sort_by_start};
 use super::{Objective, Options};
 use pack::{Piece, pack};
 
@@ -74,10 +74,87 @@ pub fn lay_out(
 
 impl Layout<'_> {
     fn block(&mut self, mut drafts: Vec<Draft>) -> Laid {
+        // To save time, bytes are reused only after their predicted last use, which delays nothing. To
+        // save memory, they are reused as if the steps ran one at a time, and steps wait as they must.
+        let frugal = self.options.objective == Objective::Memory;
+        let mut nested: Vec<Vec<Laid>> = drafts.iter_mut().map(|draft| self.bodies(draft)).collect();
+        set_times(&mut drafts, self.machine, self.buffers);
+        if !frugal {
+            nested =
+                sort_by_start(&mut drafts).into_iter().map(|old| std::mem::take(&mut nested[old])).collect();
+        }
+        let (tenants, shared) = self.tenants(&mut drafts, nested);
+
+        let (mut arenas, mut edges) = (Vec::new(), Vec::new());
+        let is_chain =
+            || drafts.iter().zip(0..).skip(1).all(|(draft, at)| draft.step.after.contains(&(at - 1)));
+        let smallest = if frugal || is_chain() { 0 } else { SMALL_BYTES };
+        for memory in self.machine.memories.keys() {
+            let on_gpu =
+                self.machine.devices.values().any(|device| device.is_gpu() && device.memory == memory);
+            let alignment = if on_gpu { GPU_ALIGNMENT } else { ALIGNMENT };
+            let tenants = tenants.iter().filter(|tenant| tenant.memory == memory && tenant.bytes > 0);
+            let (reused, small): (Vec<&Tenant>, Vec<_>) = tenants.partition(|tenant| tenant.bytes > smallest);
+            let pieces = pieces(&reused, alignment, |at| {
+                let step = &drafts[at as usize].step;
+                if frugal { [(0, at); 2] } else { [(step.start_ns, at), (step.end_ns, at)] }
+            });
+            let mut offsets = pack(&pieces, self.options.effort);
+            let users: Vec<&[u32]> = reused.iter().map(|tenant| &tenant.users[..]).collect();
+            edges.extend(reuse::edges(&drafts, &pieces, &offsets, &users));
+
+            let mut extent = pack::extent(&pieces, &offsets);
+            for tenant in &small {
+                offsets.push(extent);
+                extent += tenant.bytes.next_multiple_of(alignment);
+            }
+            arenas.push((self.settle(reused.into_iter().chain(small).zip(offsets)), extent));
+        }
+        reuse::add_needed(&mut drafts, edges);
+        if frugal {
+            set_times(&mut drafts, self.machine, self.buffers);
+        }
+        sort_by_start(&mut drafts);
+        Laid { block: into_block(drafts), arenas, shared }
+    }
+
+    /// Lays out a step's bodies, and moves their steps into it.
+    fn bodies(&mut self, draft: &mut Draft) -> Vec<Laid> {
+        let mut laid: Vec<Laid> =
+            std::mem::take(&mut draft.bodies).into_iter().map(|body| self.block(body)).collect();
+        for (block, body) in draft.step.action.blocks_mut().into_iter().zip(&mut laid) {
+            *block = std::mem::take(&mut body.block);
+        }
+        laid
+    }
+
+    /// Moves each tenant's buffers up by its offset, and lists them.
+    fn settle<'t>(&mut self, tenants: impl Iterator<Item = (&'t Tenant, u64)>) -> Vec<BufferId> {
+        let mut buffers = Vec::new();
+        for (tenant, base) in tenants {
+            for &buffer in &tenant.buffers {
+                if let Role::Temp { offset } = &mut self.buffers[buffer].role {
+                    *offset += base;
+                }
+            }
+            buffers.extend(&tenant.buffers);
+        }
+        buffers
+    }
+
+    /// What a block lays out, and how often it names each temporary that it leaves to the block around it.
+    fn tenants(&self, drafts: &mut [Draft], nested: Vec<Vec<Laid>>) -> (Vec<Tenant>, Vec<(BufferId, u32)>) {
         let mut tenants = Vec::new();
         let mut named: IndexMap<BufferId, (u32, Vec<u32>), FxBuildHasher> = IndexMap::default();
-        for (draft, at) in drafts.iter_mut().zip(0..) {
-            let mut mentions = self.bodies(draft, at, &mut tenants);
+        for ((draft, bodies), at) in drafts.iter_mut().zip(nested).zip(0..) {
+            // No two of a step's bodies run at once, so they share bytes.
+            for memory in self.machine.memories.keys().filter(|_| !bodies.is_empty()) {
+                let arenas = || bodies.iter().map(|body| &body.arenas[memory.index()]);
+                let bytes = arenas().map(|arena| arena.1).max().unwrap_or(0);
+                let buffers = arenas().flat_map(|arena| &arena.0).copied().collect();
+                tenants.push(Tenant { memory, bytes, users: vec![at], buffers });
+            }
+            let mut mentions: Vec<_> = bodies.into_iter().flat_map(|body| body.shared).collect();
             draft.step.action.for_each_buffer(|buffer| mentions.push((*buffer, 1)));
             for (buffer, times) in mentions {
                 if matches!(self.buffers[buffer].role, Role::Temp { .. }) {
@@ -96,74 +173,7 @@ impl Layout<'_> {
                 shared.push((buffer, count));
             }
         }
-
-        // To save time, bytes are reused only after their predicted last use, which delays nothing. To
-        // save memory, they are reused as if the steps ran one at a time, and steps wait as they must.
-        let frugal = self.options.objective == Objective::Memory;
-        set_times(&mut drafts, self.machine, self.buffers);
-        let spans = |at: u32| {
-            let step = &drafts[at as usize].step;
-            if frugal { [(0, at); 2] } else { [(step.start_ns, at), (step.end_ns, at)] }
-        };
-        let is_chain =
-            || drafts.iter().zip(0..).skip(1).all(|(draft, at)| draft.step.after.contains(&(at - 1)));
-        let smallest = if frugal || is_chain() { 0 } else { SMALL_BYTES };
-
-        let mut arenas = Vec::new();
-        let mut edges = Vec::new();
-        for memory in self.machine.memories.keys() {
-            let on_gpu =
-                self.machine.devices.values().any(|device| device.is_gpu() && device.memory == memory);
-            let alignment = if on_gpu { GPU_ALIGNMENT } else { ALIGNMENT };
-            let tenants = tenants.iter().filter(|tenant| tenant.memory == memory && tenant.bytes > 0);
-            let (reused, small): (Vec<&Tenant>, Vec<_>) = tenants.partition(|tenant| tenant.bytes > smallest);
-            let pieces = pieces(&reused, alignment, spans);
-            let mut offsets = pack(&pieces, self.options.effort);
-            let users: Vec<&[u32]> = reused.iter().map(|tenant| &tenant.users[..]).collect();
-            edges.extend(reuse::edges(&drafts, &pieces, &offsets, &users));
-
-            let mut extent = pack::extent(&pieces, &offsets);
-            for tenant in &small {
-                offsets.push(extent);
-                extent += tenant.bytes.next_multiple_of(alignment);
-            }
-            let mut buffers = Vec::new();
-            for (tenant, base) in reused.into_iter().chain(small).zip(offsets) {
-                for &buffer in &tenant.buffers {
-                    if let Role::Temp { offset } = &mut self.buffers[buffer].role {
-                        *offset += base;
-                    }
-                }
-                buffers.extend(&tenant.buffers);
-            }
-            arenas.push((buffers, extent));
-        }
-        reuse::add_needed(&mut drafts, edges);
-        if frugal {
-            set_times(&mut drafts, self.machine, self.buffers);
-        }
-        Laid { block: into_block(drafts), arenas, shared }
-    }
-
-    /// Lays out the bodies of the `at`-th step, and gives what they name of the temporaries around them.
-    fn bodies(&mut self, draft: &mut Draft, at: u32, tenants: &mut Vec<Tenant>) -> Vec<(BufferId, u32)> {
-        let mut laid: Vec<Laid> =
-            std::mem::take(&mut draft.bodies).into_iter().map(|body| self.block(body)).collect();
-        if laid.is_empty() {
-            return Vec::new();
-        }
-        // No two of them run at once, so they share bytes.
-        for memory in self.machine.memories.keys() {
-            let arenas = || laid.iter().map(|body| &body.arenas[memory.index()]);
-            let bytes = arenas().map(|arena| arena.1).max().unwrap_or(0);
-            let buffers = arenas().flat_map(|arena| &arena.0).copied().collect();
-            tenants.push(Tenant { memory, bytes, users: vec![at], buffers });
-        }
-        let action: &mut Action = &mut draft.step.action;
-        for (block, body) in action.blocks_mut().into_iter().zip(&mut laid) {
-            *block = std::mem::take(&mut body.block);
-        }
-        laid.into_iter().flat_map(|body| body.shared).collect()
+        (tenants, shared)
     }
 }
 
