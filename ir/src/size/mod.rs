@@ -1,6 +1,8 @@
 //! Sizes that are known only when a run starts.
 
 mod derive;
+#[cfg(test)]
+mod tests;
 
 use std::fmt::{self, Display};
 use std::ops::{Add, Index, Mul, Neg, Sub};
