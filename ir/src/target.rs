@@ -28,6 +28,11 @@ impl Isa {
         }
     }
 
+    /// Whether one instruction converts between `f16` and `f32`.
+    pub fn converts_halves(self) -> bool {
+        matches!(self, Isa::Avx2 | Isa::Avx512)
+    }
+
     pub fn has_fma(self) -> bool {
         self != Isa::Sse42
     }

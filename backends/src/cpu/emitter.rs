@@ -144,6 +144,7 @@ pub struct Tail {
 
 /// What only registers wider than a [`BLOCK`] offer.
 pub trait Wide {
+    fn convert_half(&mut self, from: Shape, a: Value) -> Value;
     /// Each unit takes a (source, unit). Units have at least 4 bytes, or 2 with AVX-512.
     fn permute(&mut self, unit: u32, sources: &[Value], picks: &[(usize, u32)]) -> Value;
     /// Units have at least 4 bytes, or any number with AVX-512, as for `store_tail`.

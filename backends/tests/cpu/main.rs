@@ -8,12 +8,14 @@
 mod case;
 mod machines;
 mod random;
+mod tiles;
 
 use tegula_backends::cpu;
 use tegula_ir::target::Isa;
 
 use case::Case;
 use random::Generator;
+use tiles::tiles_are_right;
 
 /// Runs the cases if this machine can, and otherwise only compiles them.
 fn check(isa: Isa, cases: impl IntoIterator<Item = Case>) {
@@ -66,4 +68,4 @@ macro_rules! on_every_isa {
     )*};
 }
 
-on_every_isa!(random_strips);
+on_every_isa!(random_strips, tiles_are_right);

@@ -235,12 +235,12 @@ impl Generator {
         use Binary::*;
         let shifts = SHIFTS.map(Shift);
         let all = [
-            &[And, Or, Xor, AndNot, Add, Sub, Mul, Div, Min, Max],
+            &[And, Or, Xor, AndNot, Add, Sub, Mul, Min, Max, Div],
             &shifts[..],
-            &[DivU, MinU, MaxU, MulHi, MulHiU],
+            &[MinU, MaxU, MulHi, MulHiU],
         ];
         let taken = match lane {
-            Lane::I16 | Lane::I32 => 18,
+            Lane::I16 | Lane::I32 => 17,
             Lane::I64 => 13,
             _ if lane.is_float() => 10,
             _ => 4,
@@ -253,7 +253,8 @@ impl Generator {
                 let result = self.b.binary(op, a, b);
                 return self.normal(result);
             }
-            Div | DivU if !lane.is_float() => {
+            Div if matches!(lane, Lane::I16 | Lane::I32) => return self.b.binary(Mul, a, b),
+            Div if lane == Lane::I64 => {
                 for undefined in [0, -1] {
                     let [undefined, other] =
                         [undefined, 3].map(|bits| self.b.constant(lane, self.lanes, bits));
@@ -370,6 +371,11 @@ impl Generator {
                 integer,
                 Op::Shift(self.pick(&SHIFTS), self.vector(integer), self.rng.u8(..integer.bits() as u8)),
             ),
+            30 if self.b.isa.converts_halves() => {
+                let (from, to) = self.pick(&[(Lane::I16, Lane::F32), (Lane::F32, Lane::I16)]);
+                let a = self.vector(from);
+                (to, Op::ConvertHalf(self.ordered(a)))
+            }
             28 | 29 if self.b.isa.has_fma() => {
                 let [a, b, c] = [(); 3].map(|()| self.vector(float));
                 (float, Op::Fma { a, b, c, negate_product: self.rng.bool(), negate_addend: self.rng.bool() })

@@ -164,14 +164,13 @@ pub enum Binary {
     Add,
     Sub,
     Mul,
-    /// Integers round toward zero; the result is anything for a zero divisor or on overflow.
+    /// Of floats or `I64`. Integers round toward zero, and give anything for a zero divisor or on overflow.
     Div,
-    /// `I16` or `I32`, like `MinU`, `MaxU` and both `MulHi`.
-    DivU,
     /// `if b < a { b } else { a }`, for floats too.
     Min,
     /// `if b > a { b } else { a }`, for floats too.
     Max,
+    /// `I16` or `I32`, like `MaxU` and both `MulHi`.
     MinU,
     MaxU,
     MulHi,
@@ -257,6 +256,8 @@ pub enum Op {
     ConvertU(Reg),
     /// Between the integer and the float of one width.
     Bitcast(Reg),
+    /// Either way between `F32` and the bits of an `f16` in an `I16`. Only where the ISA has it.
+    ConvertHalf(Reg),
 }
 
 /// Lane `k` of `values[j]` goes to element `k * stride + j`. The stride is at least their number.
@@ -367,6 +368,7 @@ impl Op {
             | Op::Shift(_, a, _)
             | Op::Convert(a)
             | Op::ConvertU(a)
+            | Op::ConvertHalf(a)
             | Op::Bitcast(a) => SmallVec::from_slice(&[a]),
             Op::Word(_, a, b)
             | Op::Gather { base: a, index: b, .. }

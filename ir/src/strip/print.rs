@@ -81,6 +81,7 @@ pub(super) fn op_text(op: &Op, ty: Type) -> String {
         Op::Select(..) => plain("select"),
         Op::Convert(_) => plain("convert"),
         Op::ConvertU(_) => plain("convertu"),
+        Op::ConvertHalf(_) => plain("converthalf"),
         Op::Bitcast(_) => plain("bitcast"),
     }
 }

@@ -73,8 +73,9 @@ fn fits(mem: Mem, lane: Lane) -> bool {
 fn binary_takes(op: Binary, lane: Lane) -> bool {
     use Binary::*;
     match op {
-        Add | Sub | Mul | Div | Min | Max => !lane.is_mask(),
-        DivU | MinU | MaxU | MulHi | MulHiU => matches!(lane, Lane::I16 | Lane::I32),
+        Add | Sub | Mul | Min | Max => !lane.is_mask(),
+        Div => lane.is_float() || lane == Lane::I64,
+        MinU | MaxU | MulHi | MulHiU => matches!(lane, Lane::I16 | Lane::I32),
         And | Or | Xor | AndNot => true,
         Shift(_) => is_int(lane),
     }
@@ -278,6 +279,10 @@ impl Verifier<'_> {
             Op::Convert(a) => converts(lane_of(a)?, lane),
             Op::ConvertU(a) => {
                 lane_of(a).map(|from| is_int(from) && is_int(lane) && from.bits() < lane.bits())?
+            }
+            Op::ConvertHalf(a) => {
+                ensure!(self.isa.converts_halves(), "{:?} cannot convert halves", self.isa)?;
+                matches!((lane_of(a)?, lane), (Lane::F32, Lane::I16) | (Lane::I16, Lane::F32))
             }
             Op::Bitcast(a) => {
                 let from = lane_of(a)?;

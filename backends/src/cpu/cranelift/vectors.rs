@@ -110,7 +110,7 @@ impl Arithmetic for Translator<'_> {
             (Binary::Or, _) => ins.bor(a, b),
             (Binary::Xor, _) => ins.bxor(a, b),
             (Binary::AndNot, _) => ins.band_not(a, b),
-            (Binary::Div | Binary::DivU | Binary::MulHi | Binary::MulHiU | Binary::Shift(_), _) => {
+            (Binary::Div | Binary::MulHi | Binary::MulHiU | Binary::Shift(_), _) => {
                 unreachable!("{op:?} is built from other operations")
             }
         }

@@ -46,11 +46,6 @@ impl Splitter<'_> {
         Vector { lane, lanes, registers: registers.collect() }
     }
 
-    fn binary_imm(&mut self, op: Binary, a: &Vector, bits: i64) -> Vector {
-        let b = self.constant(a.lane, a.lanes, bits);
-        self.binary(op, a, &b)
-    }
-
     pub(super) fn unary(&mut self, op: Unary, a: &Vector) -> Vector {
         if (op, a.lane, self.isa) == (Unary::Abs, Lane::I64, Isa::Avx2) {
             let zero = self.constant(a.lane, a.lanes, 0);
@@ -90,7 +85,6 @@ impl Splitter<'_> {
     pub(super) fn binary(&mut self, op: Binary, a: &Vector, b: &Vector) -> Vector {
         use Isa::{Aarch64, Avx2, Sse42};
         match (op, a.lane, self.isa) {
-            (Binary::Div | Binary::DivU, Lane::I16 | Lane::I32, _) => self.divide(op == Binary::Div, a, b),
             (Binary::Div, Lane::I64, _) => self.divide_lanes(a, b),
             (Binary::Min | Binary::Max, Lane::I64, Avx2 | Sse42 | Aarch64) => {
                 let (low, high) = if op == Binary::Min { (b, a) } else { (a, b) };
@@ -130,29 +124,6 @@ impl Splitter<'_> {
             let shifted = self.shift(op, &a, 1 << bit);
             self.select(&take, &shifted, &a)
         })
-    }
-
-    /// A float of twice the width holds the quotient closely enough to truncate it exactly.
-    fn divide(&mut self, signed: bool, a: &Vector, b: &Vector) -> Vector {
-        let float = if a.lane == Lane::I16 { Lane::F32 } else { Lane::F64 };
-        // Conversions are signed, so `u32` goes through them with 2^31 taken off.
-        let biased = !signed && a.lane == Lane::I32;
-        let (top_bit, bias) = (i32::MIN.into(), 2f64.powi(31).to_bits() as i64);
-        let [x, y] = [a, b].map(|operand| {
-            let mut int = self.resize(operand, Lane::I32, signed);
-            if biased {
-                int = self.binary_imm(Binary::Xor, &int, top_bit);
-            }
-            let converted = self.convert(&int, float);
-            if biased { self.binary_imm(Binary::Add, &converted, bias) } else { converted }
-        });
-        let mut quotient = self.binary(Binary::Div, &x, &y);
-        if biased {
-            let whole = self.unary(Unary::Trunc, &quotient);
-            quotient = self.binary_imm(Binary::Sub, &whole, bias);
-        }
-        let int = self.convert(&quotient, Lane::I32);
-        if biased { self.binary_imm(Binary::Xor, &int, top_bit) } else { self.convert(&int, a.lane) }
     }
 
     /// Divides the magnitudes of `I64` lanes as words, which cannot trap.

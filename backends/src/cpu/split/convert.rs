@@ -61,11 +61,25 @@ impl Splitter<'_> {
                 this.out.store(lane_bytes(to), result, output);
             });
         }
+        self.convert_parts(a, to, |this, from, part| this.out.convert(from, to, part))
+    }
+
+    pub(super) fn convert_half(&mut self, a: &Vector, to: Lane) -> Vector {
+        self.convert_parts(a, to, |this, from, part| this.wide().convert_half(from, part))
+    }
+
+    /// Applies `convert` to as many lanes at a time as fit a register both before and after.
+    fn convert_parts(
+        &mut self,
+        a: &Vector,
+        to: Lane,
+        convert: impl Fn(&mut Self, Shape, Value) -> Value,
+    ) -> Vector {
         let (from, piece) = (self.piece_of(a), self.piece(to, a.lanes));
         let lanes = from.lanes.min(piece.lanes);
         let parts = self.regroup(from, &a.registers, lanes);
-        let convert = |&part| self.out.convert(Shape { lane: a.lane, lanes }, to, part);
-        let converted: Registers = parts.iter().map(convert).collect();
+        let converted: Registers =
+            parts.iter().map(|&part| convert(self, Shape { lane: a.lane, lanes }, part)).collect();
         let registers = self.regroup(Shape { lane: to, lanes }, &converted, piece.lanes);
         Vector { lane: to, lanes: a.lanes, registers }
     }

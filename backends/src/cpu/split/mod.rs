@@ -47,6 +47,8 @@ struct Splitter<'a> {
     routine: &'a Routine,
     values: SecondaryMap<Reg, Registers>,
     constants: FxHashMap<Value, i64>,
+    /// Words that are another plus a positive constant: a loop between the two always runs.
+    advanced: FxHashMap<Value, Value>,
     /// The stack memory that the current instruction has taken.
     stack_bytes: u32,
 }
@@ -60,8 +62,8 @@ pub fn split(out: &mut dyn Emitter, isa: Isa, routine: &Routine, parameters: Par
             Parameters::InMemory(base) => out.load_word(Mem::I64, Place::at(base).plus(8 * at as i64)),
         }];
     }
-    Splitter { out, isa, routine, values, constants: FxHashMap::default(), stack_bytes: 0 }
-        .block(&routine.body);
+    let (constants, advanced) = Default::default();
+    Splitter { out, isa, routine, values, constants, advanced, stack_bytes: 0 }.block(&routine.body);
 }
 
 impl Splitter<'_> {
@@ -177,7 +179,14 @@ impl Splitter<'_> {
         match *op {
             Op::Const(value) => self.word(value),
             Op::Word(WordOp::Div, a, b) => self.divide_words(self.scalar(a), self.scalar(b)),
-            Op::Word(op, a, b) => self.out.word_op(op, self.scalar(a), self.scalar(b)),
+            Op::Word(op, a, b) => {
+                let (a, b) = (self.scalar(a), self.scalar(b));
+                let result = self.out.word_op(op, a, b);
+                if op == WordOp::Add && self.constants.get(&b).is_some_and(|&b| b > 0) {
+                    self.advanced.insert(result, a);
+                }
+                result
+            }
             Op::LoadWord(mem, address) => self.out.load_word(mem, self.place(address)),
             Op::Extract(a) => self.out.extract(self.vector(a).lane, self.scalar(a)),
             Op::Any(mask) => {
@@ -223,6 +232,7 @@ impl Splitter<'_> {
             Op::Select(mask, a, b) => self.select(&self.vector(mask), &self.vector(a), &self.vector(b)),
             Op::Convert(a) => self.convert(&self.vector(a), lane),
             Op::ConvertU(a) => self.resize(&self.vector(a), lane, false),
+            Op::ConvertHalf(a) => self.convert_half(&self.vector(a), lane),
             Op::Bitcast(a) => Vector { lane, ..self.vector(a) },
             Op::Word(..) | Op::LoadWord(..) | Op::Extract(_) | Op::Any(_) => {
                 unreachable!("{op:?} gives a word")
@@ -309,7 +319,7 @@ impl Splitter<'_> {
         let (params, results) = (self.block_params(head, shapes), self.block_params(exit, shapes));
 
         let known = self.constants.get(&start).zip(self.constants.get(&end));
-        if known.is_none_or(|(start, end)| start >= end) {
+        if known.is_none_or(|(start, end)| start >= end) && self.advanced.get(&end) != Some(&start) {
             let (run, skip) = (self.out.block(BlockKind::Plain), self.out.block(BlockKind::Cold));
             let runs = self.out.word_op(WordOp::Lt, start, end);
             self.out.branch(runs, run, skip);

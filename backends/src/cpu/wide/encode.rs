@@ -55,6 +55,7 @@ fn condition_code(jump: Mnemonic) -> u8 {
         Mnemonic::Je => 0x4,
         Mnemonic::Jne => 0x5,
         Mnemonic::Jl => 0xc,
+        Mnemonic::Jg => 0xf,
         _ => unreachable!("selection never branches by {jump:?}"),
     }
 }

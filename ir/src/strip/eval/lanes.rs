@@ -85,7 +85,7 @@ fn int_binary(op: Binary, lane: Lane, a: Cell, b: Cell) -> Option<i64> {
         Binary::Sub => x.wrapping_sub(y),
         Binary::Mul => x.wrapping_mul(y),
         Binary::Div => x.checked_div(y).filter(|&quotient| Cell::new(quotient).fit(lane).bits == quotient)?,
-        Binary::DivU => ux.checked_div(uy)? as i64,
+
         Binary::Min => x.min(y),
         Binary::Max => x.max(y),
         Binary::MinU => ux.min(uy) as i64,
@@ -149,6 +149,15 @@ pub fn convert(from: Lane, to: Lane, a: Cell) -> Cell {
         (false, false) => Some(a.bits),
     };
     result(to, bits, &[a])
+}
+
+/// A subnormal `f16` is kept either way.
+pub fn convert_half(to: Lane, a: Cell) -> Cell {
+    let bits = match to {
+        Lane::F32 => half::f16::from_bits(a.bits as u16).to_f32().to_bits().into(),
+        _ => half::f16::from_f32(f32::from_bits(a.bits as u32)).to_bits().into(),
+    };
+    result(to, Some(bits), &[a])
 }
 
 pub fn zero_extend(from: Lane, a: Cell) -> Cell {

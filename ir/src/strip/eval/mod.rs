@@ -252,6 +252,7 @@ impl Machine<'_> {
             Op::Select(mask, a, b) => each(&|k| lanes::select(get(mask)[k], get(a)[k], get(b)[k])),
             Op::Convert(a) => each(&|k| lanes::convert(frame.shape(a).0, lane, get(a)[k])),
             Op::ConvertU(a) => each(&|k| lanes::zero_extend(frame.shape(a).0, get(a)[k])),
+            Op::ConvertHalf(a) => each(&|k| lanes::convert_half(lane, get(a)[k])),
             Op::Bitcast(a) => get(a).to_vec(),
         })
     }

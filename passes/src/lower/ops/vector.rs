@@ -207,6 +207,12 @@ impl<'a> Vector<'a> {
         self.build(|b| b.convert(to, self.reg))
     }
 
+    /// Between `f32` and the bits of an `f16`, if the ISA does that by itself.
+    pub fn convert_half(self, to: Lane) -> Option<Self> {
+        let (ty, isa) = (Type::Vector(to, self.lanes()), self.builder.borrow().isa);
+        isa.converts_halves().then(|| self.build(|b| b.op(ty, Op::ConvertHalf(self.reg))))
+    }
+
     pub fn zero_extend(self, to: Lane) -> Self {
         let ty = Type::Vector(to, self.lanes());
         match self.as_const() {

@@ -190,7 +190,7 @@ impl Arithmetic for Selector {
             (Binary::Shift(Shift::Left), _) => (Kind::Pure, by_unit(unit, [Vpsllvw, Vpsllvd, Vpsllvq])),
             (Binary::Shift(Shift::Right), _) => (Kind::Pure, by_unit(unit, [Vpsravw, Vpsravd, Vpsravq])),
             (Binary::Shift(Shift::RightU), _) => (Kind::Pure, by_unit(unit, [Vpsrlvw, Vpsrlvd, Vpsrlvq])),
-            (Binary::Div | Binary::DivU, _) => unreachable!("{op:?} is built from other operations"),
+            (Binary::Div, false) => unreachable!("{op:?} is built from other operations"),
         };
         self.pair(kind, mnemonic, size, a, b)
     }

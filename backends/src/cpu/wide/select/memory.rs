@@ -98,6 +98,14 @@ impl Memory for Selector {
 }
 
 impl Wide for Selector {
+    fn convert_half(&mut self, from: Shape, a: Value) -> Value {
+        let [halves, singles] = [2, 4].map(|unit| Size::holding(from.lanes * unit));
+        match from.lane {
+            Lane::F32 => self.pure(Vcvtps2ph, halves, &[Arg::Use(a, singles), Arg::Imm(0)]),
+            _ => self.pure(Vcvtph2ps, singles, &[Arg::Use(a, halves)]),
+        }
+    }
+
     fn permute(&mut self, unit: u32, sources: &[Value], picks: &[(usize, u32)]) -> Value {
         if self.is_avx512() {
             return self.permute_avx512(unit, sources, picks);

@@ -93,6 +93,10 @@ impl Scalars for Selector {
                 }
                 result
             }
+            WordOp::Lt if self.short_immediate(a).is_some() => self.truth(
+                Condition { compare: Cmp, args: [Arg::Use(b, QWORD), self.operand(a)], jump: Jg },
+                Setg,
+            ),
             WordOp::Lt => self.truth(Condition { compare: Cmp, args: [first, second], jump: Jl }, Setl),
             WordOp::Eq => self.truth(Condition { compare: Cmp, args: [first, second], jump: Je }, Sete),
         }
