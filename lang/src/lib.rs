@@ -7,6 +7,12 @@
 #![forbid(unsafe_code)]
 
 mod diagnostic;
+mod elaborate;
+mod limits;
+mod lint;
+mod program;
+mod slots;
+mod syntax;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -15,6 +21,8 @@ use tegula_ir::graph::{Graph, SourceFile};
 use tegula_ir::scalar::Elem;
 
 pub use diagnostic::{Diagnostic, Diagnostics, Severity};
+pub use program::Program;
+use syntax::ast::{Item, Task};
 
 /// Supplies source files. The modules of `std` are built in and never asked for.
 pub trait Loader {
@@ -86,17 +94,7 @@ pub struct DeclaredDim {
     pub has_default: bool,
 }
 
-/// A parsed file with all that it imports.
-pub struct Program {
-    sources: Vec<SourceFile>,
-}
-
 impl Program {
-    /// Fails on a file that cannot be read or parsed, and on a cycle of imports.
-    pub fn load(_loader: &dyn Loader, _path: &Path) -> Result<Program, Diagnostics> {
-        Err(Program { sources: Vec::new() }.check(&Options::default()))
-    }
-
     /// The main file, then its imports, the modules of `std` among them.
     pub fn sources(&self) -> &[SourceFile] {
         &self.sources
@@ -104,28 +102,78 @@ impl Program {
 
     /// The names of the main file's pipelines.
     pub fn pipelines(&self) -> Vec<&str> {
-        Vec::new()
+        self.main_pipelines().map(|pipeline| &self.ast[pipeline.name]).collect()
     }
 
     /// The dims that [`Options::dims`] can set.
     pub fn dims(&self) -> Vec<DeclaredDim> {
-        Vec::new()
+        let items = self.modules.iter().flat_map(|module| &module.items);
+        let dims = items.filter_map(|item| if let Item::Dim(dim) = item { Some(dim) } else { None });
+        dims.map(|dim| DeclaredDim {
+            name: self.ast[dim.name].into(),
+            per_run: dim.per_run,
+            has_default: dim.value.is_some(),
+        })
+        .collect()
     }
 
     /// The inputs of the pipeline that [`Options::pipeline`] would choose.
-    pub fn parameters(&self, _pipeline: Option<&str>) -> Result<Vec<Parameter>, Diagnostics> {
-        Err(self.check(&Options::default()))
+    pub fn parameters(&self, pipeline: Option<&str>) -> Result<Vec<Parameter>, Diagnostics> {
+        let parameters = self.choose(pipeline).and_then(|pipeline| elaborate::parameters(self, pipeline));
+        parameters.map_err(|error| self.diagnostics(vec![*error]))
     }
 
     /// The graph of one pipeline, with any warnings.
     pub fn elaborate(&self, options: &Options) -> Result<(Graph, Diagnostics), Diagnostics> {
-        Err(self.check(options))
+        let pipeline =
+            self.choose(options.pipeline.as_deref()).map_err(|error| self.diagnostics(vec![*error]))?;
+        let whole_file = self.main_pipelines().count() == 1;
+        let (graph, errors) = elaborate::run(self, Some(pipeline), options, whole_file);
+        let diagnostics = self.with_lints(errors, whole_file);
+        match graph {
+            Some(graph) if !diagnostics.has_errors() => Ok((graph, diagnostics)),
+            _ => Err(diagnostics),
+        }
     }
 
     /// The errors and warnings of the chosen pipeline or, with none chosen, of the whole main file,
     /// which need not have one.
-    pub fn check(&self, _options: &Options) -> Diagnostics {
-        let list = vec![Diagnostic::error(None, "the parser is not written yet")];
-        Diagnostics { sources: self.sources.clone(), list }
+    pub fn check(&self, options: &Options) -> Diagnostics {
+        let mut pipelines: Vec<_> = self.main_pipelines().map(Some).collect();
+        if options.pipeline.is_some() || pipelines.len() == 1 {
+            return self.elaborate(options).map_or_else(|errors| errors, |(_, warnings)| warnings);
+        } else if pipelines.is_empty() {
+            pipelines.push(None);
+        }
+        let runs = pipelines.into_iter().enumerate();
+        let errors = runs.flat_map(|(at, pipeline)| elaborate::run(self, pipeline, options, at == 0).1);
+        self.with_lints(errors.collect(), true)
+    }
+
+    fn choose(&self, name: Option<&str>) -> Result<&Task, Box<Diagnostic>> {
+        let mut chosen =
+            self.main_pipelines().filter(|task| name.is_none_or(|name| name == &self.ast[task.name]));
+        if let (Some(pipeline), None) = (chosen.next(), chosen.next()) {
+            return Ok(pipeline);
+        }
+        let (file, names) = (&self.sources[0].name, self.pipelines());
+        let error = match name {
+            _ if names.is_empty() => {
+                return Err(Diagnostic::error(None, format!("{file} has no pipeline")).into());
+            }
+            Some(name) => Diagnostic::error(None, format!("{file} has no pipeline `{name}`")),
+            None => Diagnostic::error(None, format!("{file} has several pipelines")),
+        };
+        Err(error.hint(format!("choose with `--pipeline`: `{}`", names.join("`, `"))).into())
+    }
+
+    /// Adds what is found without expanding anything, and keeps one message for each place.
+    fn with_lints(&self, mut list: Vec<Diagnostic>, whole_file: bool) -> Diagnostics {
+        list.extend(
+            lint::run(self).into_iter().filter(|found| whole_file || found.severity == Severity::Warning),
+        );
+        let mut seen = rustc_hash::FxHashSet::default();
+        list.retain(|found| seen.insert((found.severity, found.span.ok_or_else(|| found.message.clone()))));
+        self.diagnostics(list)
     }
 }

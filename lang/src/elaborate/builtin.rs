@@ -1,0 +1,84 @@
+//! The built-in functions and literals.
+
+use tegula_ir::graph::Span;
+use tegula_ir::scalar::{BinOp, UnOp};
+
+use super::operand::Operand;
+use super::primitive::Primitive;
+use super::{Elaborator, Fallible};
+use crate::Diagnostic;
+use crate::program::Namespace;
+use crate::syntax::ast::{ExprId, ExprKind, Float, Name, REDUCERS};
+
+const BINARY: [BinOp; 5] = [BinOp::Min, BinOp::Max, BinOp::MulHi, BinOp::Pow, BinOp::Atan2];
+
+/// Part of the language, but not of this version.
+const UNSUPPORTED: [&str; 6] = ["grad", "stop_grad", "allreduce", "allgather", "rank", "ranks"];
+
+pub fn literal(name: &str) -> Option<Float> {
+    match name {
+        "PI" => Some(Float { single: std::f32::consts::PI, double: std::f64::consts::PI }),
+        "INF" => Some(Float { single: f32::INFINITY, double: f64::INFINITY }),
+        _ => None,
+    }
+}
+
+/// Each function of elements: its name, its number of arguments and its operation.
+fn elementwise() -> impl Iterator<Item = (&'static str, usize, Primitive)> {
+    let unary = UnOp::ALL.into_iter().filter(|op| !matches!(op, UnOp::Neg | UnOp::Not));
+    (BINARY.into_iter().map(|op| (op.name(), 2, Primitive::Binary(op))))
+        .chain(unary.map(|op| (op.name(), 1, Primitive::Unary(op))))
+        .chain([("clamp", 3, Primitive::Clamp), ("fma", 3, Primitive::Fma)])
+}
+
+pub fn names<'a>() -> impl Iterator<Item = &'a str> {
+    elementwise()
+        .map(|function| function.0)
+        .chain(["reshape"])
+        .chain(UNSUPPORTED)
+        .map(|name| -> &'a str { name })
+}
+
+impl Elaborator<'_> {
+    pub(super) fn call_builtin(&mut self, name: Name, args: &[ExprId], span: Span) -> Fallible<Operand> {
+        let text = &self.ast[name];
+        let is_reducer = REDUCERS.iter().any(|reducer| reducer.0 == text);
+        let reduction_hint = || format!("a reduction names its binders, as in `{text}[i](x[i])`");
+        match elementwise().find(|function| function.0 == text) {
+            Some(_) if is_reducer && args.len() == 1 => self.fail(
+                Diagnostic::error(span, format!("`{text}` takes 2 arguments, not 1")).hint(reduction_hint()),
+            ),
+            Some((name, arity, primitive)) => {
+                self.check_arity(name, arity, args.len(), span)?;
+                let operands = self.each_operand(args)?;
+                self.apply(primitive, name, operands, span)
+            }
+            None if text == "reshape" => self.call_reshape(args, span),
+            None if UNSUPPORTED.contains(&text) => {
+                self.error(name.span, format!("`{text}` is not supported yet"))
+            }
+            None => {
+                let error = self.program.unknown(Namespace::Callables, name, names());
+                self.fail(match self.local(name) {
+                    Some(_) => Diagnostic {
+                        hints: vec![format!("`{text}` is a value: subscripts go in square brackets")],
+                        ..error
+                    },
+                    None if is_reducer => Diagnostic { hints: vec![reduction_hint()], ..error },
+                    None => error,
+                })
+            }
+        }
+    }
+
+    fn call_reshape(&mut self, args: &[ExprId], span: Span) -> Fallible<Operand> {
+        self.check_whole("`reshape`", span)?;
+        self.check_arity("reshape", 2, args.len(), span)?;
+        let shape = &self.ast[args[1]];
+        let ExprKind::List(axes) = &shape.kind else {
+            return self.error(shape.span, "expected a list of sizes, as in `reshape(x, [A, B])`");
+        };
+        let (operand, shape) = (self.operand(args[0]), self.all(axes, |this, &axis| this.extent(axis)));
+        self.apply(Primitive::Reshape(shape?), "reshape", vec![operand?], span)
+    }
+}
