@@ -21,6 +21,10 @@ enum Format {
 }
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  tg schedule edges.tg -o edges.html
+  tg schedule edges.tg --target laptop --snapshot edges.schedule")]
 pub struct Args {
     #[command(flatten)]
     program: Program,

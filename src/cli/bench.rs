@@ -1,0 +1,257 @@
+//! `tg bench`
+
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use tegula_ir::schedule::{Action, Step};
+
+use super::console;
+use super::engine::{self, Engine, Native};
+use super::inputs::Missing;
+use super::options::{self, Execution, Program};
+use super::program::{Code, Opened};
+use crate::Result;
+use crate::compiler::{Planned, isa};
+
+const FEWEST_RUNS: usize = 10;
+const MOST_TRACED_RUNS: usize = 1000;
+const MOST_KERNELS_SHOWN: usize = 20;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+An input that is not given is random.
+
+Examples:
+  tg bench edges.tg -D H=2160 -D W=3840 --threads 2
+  tg calibrate -o here.toml && tg bench edges.tg --target here.toml --json")]
+pub struct Args {
+    /// Print the figures as JSON
+    #[arg(long)]
+    json: bool,
+    /// How long to keep running
+    #[arg(long, default_value = "1", value_parser = options::not_negative)]
+    seconds: f64,
+    /// Time exactly this many runs, however long they take
+    #[arg(long, value_name = "N", value_parser = options::count())]
+    runs: Option<u64>,
+    #[command(flatten)]
+    program: Program,
+    #[command(flatten)]
+    execution: Execution,
+}
+
+#[derive(Serialize, Default)]
+struct Figures {
+    pipeline: String,
+    isa: String,
+    threads: usize,
+    runs: usize,
+    compile_ms: f64,
+    load_ms: f64,
+    min_ms: f64,
+    median_ms: f64,
+    p99_ms: f64,
+    predicted_ms: f64,
+    arena_bytes: u64,
+    scratch_bytes: u64,
+    kernels: Vec<KernelFigures>,
+}
+
+/// One step that runs a kernel. Inside a loop, the times are those of one round.
+#[derive(Serialize)]
+struct KernelFigures {
+    step: usize,
+    names: Vec<String>,
+    min_ms: f64,
+    predicted_ms: f64,
+    /// The least time in which the machine could do its arithmetic and move its bytes.
+    limit_ms: f64,
+    limited_by: &'static str,
+    flops: u64,
+    bytes: u64,
+}
+
+fn ms(time: Duration) -> f64 {
+    time.as_nanos() as f64 / 1e6
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let Args { program, execution, .. } = &args;
+    let Opened { mut code, signature, inputs, elapsed } = program.open(program.settings())?;
+    let inputs = inputs.finish(program, &signature, Missing::Random)?;
+    let recipe = if let Code::Plan(file) = &code { Some(file.recipe()?) } else { None };
+    let mut engine = engine::start(&mut code, inputs, program, execution)?;
+
+    let budget = Duration::from_secs_f64(args.seconds);
+    let times = time_runs(&mut *engine, budget, args.runs)?;
+    let quantile = |share: f64| ms(times[((times.len() - 1) as f64 * share).round() as usize]);
+    let mut figures = Figures {
+        pipeline: signature.name.clone(),
+        isa: "interpreter".to_owned(),
+        threads: 1,
+        runs: times.len(),
+        compile_ms: ms(elapsed),
+        min_ms: quantile(0.0),
+        median_ms: quantile(0.5),
+        p99_ms: quantile(0.99),
+        ..Figures::default()
+    };
+    if let Some(native) = engine.native() {
+        figures.isa = native.plan.isa().to_owned();
+        figures.threads = native.threads;
+        figures.compile_ms += ms(native.compiling);
+        figures.load_ms = ms(native.loading);
+        figures.arena_bytes = native.instance.arena_bytes();
+        figures.scratch_bytes = native.instance.scratch_bytes();
+        let planned = match recipe.filter(|recipe| recipe.is_current()) {
+            Some(recipe) => Some(recipe.unit()?.plan(isa::named(&figures.isa, std::env::consts::ARCH)?)?),
+            None => native.planned.take(),
+        };
+        if let Some(planned) = planned {
+            figures.predicted_ms = planned.schedule.main.block.makespan_ns() as f64 / 1e6;
+            figures.kernels = time_kernels(native, &planned, budget / 5)?;
+        }
+    }
+    if args.json {
+        console::print_json(&figures)
+    } else {
+        console::print(figures.text(program.compile.target.is_some()))
+    }
+}
+
+/// The times of warm runs, least first: `runs` of them, or as many as fit in `budget`.
+pub fn time_runs(engine: &mut dyn Engine, budget: Duration, runs: Option<u64>) -> Result<Vec<Duration>> {
+    let start = Instant::now();
+    engine.run(&mut || start.elapsed() < budget / 10)?;
+
+    let (mut times, start) = (Vec::new(), Instant::now());
+    let mut before = start;
+    engine.run(&mut || {
+        let now = Instant::now();
+        times.push(now - before);
+        let again = match runs {
+            Some(runs) => (times.len() as u64) < runs,
+            None => now - start < budget || times.len() < FEWEST_RUNS && now - start < 10 * budget,
+        };
+        before = Instant::now();
+        again
+    })?;
+    times.sort();
+    Ok(times)
+}
+
+/// Traces further runs, apart from the timed ones since tracing takes time itself.
+fn time_kernels(native: &mut Native, planned: &Planned, budget: Duration) -> Result<Vec<KernelFigures>> {
+    let mut steps = Vec::new();
+    planned.schedule.main.block.walk(&mut |step| steps.push(step));
+    let mut least = vec![None::<Duration>; steps.len()];
+    native.instance.set_tracing(true);
+    let start = Instant::now();
+    for _ in 0..MOST_TRACED_RUNS {
+        native.run(&mut || false)?;
+        let mut events = native.instance.trace();
+        events.sort_by_key(|event| (event.step, event.start));
+        for events in events.chunk_by(|a, b| a.step == b.step) {
+            let took = mean_span(events.iter().map(|event| (event.start, event.end)));
+            let least = &mut least[events[0].step as usize];
+            *least = Some(least.map_or(took, |least| least.min(took)));
+        }
+        if start.elapsed() > budget {
+            break;
+        }
+    }
+    let figures = |(id, step): (usize, &&Step)| {
+        let Action::Run(run) = &step.action else { return None };
+        let device = &planned.machine.devices[step.device];
+        let workers = native.threads.min(device.workers as usize) as f64;
+        let arithmetic_ns = run.work.flops as f64 / (device.gflops * workers);
+        let level = device.cache_bytes.iter().position(|&bytes| run.work.bytes <= bytes);
+        let rate = match level.zip(device.cache_gb_per_s) {
+            Some((level, rates)) => rates[level] * workers,
+            None => device.worker_gb_per_s.map_or(device.gb_per_s, |one| device.gb_per_s.min(one * workers)),
+        };
+        let memory_ns = run.work.bytes as f64 / rate;
+        Some(KernelFigures {
+            step: id,
+            names: step.names.iter().map(|name| name.to_string()).collect(),
+            min_ms: ms(least[id]?),
+            predicted_ms: (step.end_ns - step.start_ns) as f64 / 1e6,
+            limit_ms: arithmetic_ns.max(memory_ns) / 1e6,
+            limited_by: if arithmetic_ns > memory_ns { "arithmetic" } else { "memory" },
+            flops: run.work.flops,
+            bytes: run.work.bytes,
+        })
+    };
+    Ok(steps.iter().enumerate().filter_map(figures).collect())
+}
+
+/// The mean length of the stretches that these intervals cover, which come in order of their starts.
+/// Workers that share a step overlap; the rounds of a loop do not.
+fn mean_span(intervals: impl Iterator<Item = (Duration, Duration)>) -> Duration {
+    let (mut covered, mut stretches, mut reached) = (Duration::ZERO, 0, Duration::ZERO);
+    for (start, end) in intervals {
+        stretches += u32::from(start >= reached);
+        covered += end.saturating_sub(start.max(reached));
+        reached = reached.max(end);
+    }
+    covered / stretches.max(1)
+}
+
+/// A time in the unit that suits it.
+fn time(ms: f64) -> String {
+    match ms {
+        ..1e-3 => format!("{:.0} ns", ms * 1e6),
+        ..1.0 => format!("{:.2} µs", ms * 1e3),
+        ..1e3 => format!("{ms:.2} ms"),
+        _ => format!("{:.2} s", ms / 1e3),
+    }
+}
+
+impl Figures {
+    fn text(mut self, described: bool) -> String {
+        let threads = if self.threads == 1 { "thread" } else { "threads" };
+        let mut lines = vec![
+            format!("{}: {} runs, {} on {} {threads}", self.pipeline, self.runs, self.isa, self.threads),
+            format!(
+                "  run      min {}, median {}, p99 {}",
+                time(self.min_ms),
+                time(self.median_ms),
+                time(self.p99_ms)
+            ),
+            format!("  start    compile {}, load {}", time(self.compile_ms), time(self.load_ms)),
+            format!(
+                "  memory   arena {}, scratch {}",
+                console::bytes(self.arena_bytes),
+                console::bytes(self.scratch_bytes)
+            ),
+        ];
+        if self.kernels.is_empty() {
+            return lines.join("\n") + "\n";
+        }
+        lines.insert(2, format!("  model    predicted {}", time(self.predicted_ms)));
+        let row = |[step, took, predicted, limit, share, by, names]: [&str; 7]| {
+            format!("{step:>6} {took:>10} {predicted:>10} {limit:>10} {share:>6}  {by:<11} {names}")
+        };
+        lines.extend([
+            String::new(),
+            row(["step", "time", "predicted", "limit", "share", "limited by", "computes"]),
+        ]);
+        self.kernels.sort_by(|a, b| b.min_ms.total_cmp(&a.min_ms));
+        for kernel in self.kernels.iter().take(MOST_KERNELS_SHOWN) {
+            let [took, predicted, limit] = [kernel.min_ms, kernel.predicted_ms, kernel.limit_ms].map(time);
+            let share = format!("{:.0}%", 100.0 * kernel.limit_ms / kernel.min_ms.max(1e-6));
+            let (step, names) = (kernel.step.to_string(), kernel.names.join(", "));
+            lines.push(row([&step, &took, &predicted, &limit, &share, kernel.limited_by, &names]));
+        }
+        if let Some(more @ 1..) = self.kernels.len().checked_sub(MOST_KERNELS_SHOWN) {
+            lines.push(format!("   and {more} quicker kernels, which --json lists"));
+        }
+        if !described {
+            lines.push(
+                "\nPredictions and limits assume usual rates. For this machine's own, see `tg calibrate`."
+                    .to_owned(),
+            );
+        }
+        lines.join("\n") + "\n"
+    }
+}

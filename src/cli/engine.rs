@@ -1,0 +1,218 @@
+//! A pipeline with its inputs, ready to run as native code or in the interpreter.
+
+use std::time::{Duration, Instant};
+
+use tegula_backends::assemble;
+use tegula_ir::interpret::Interpreter;
+use tegula_ir::tensor::Tensor;
+use tegula_runtime::{Input, Instance, Output, Plan, Runtime};
+
+use super::buffer::Buffer;
+use super::console;
+use super::inputs::ir_elem;
+use super::options::{Execution, Program};
+use super::program::{Code, runnable};
+use crate::compiler::Planned;
+use crate::compiler::settings::Device;
+use crate::compiler::unit::{Purpose, Unit};
+use crate::data::reserve;
+use crate::{Error, ErrorKind, Result};
+
+pub trait Engine {
+    /// Runs once, and then for as long as `again` says.
+    fn run(&mut self, again: &mut dyn FnMut() -> bool) -> Result<()>;
+
+    /// An output of the last run.
+    fn output(&self, index: usize) -> Result<Tensor>;
+
+    /// States are numbered as in the signature.
+    fn state(&self, index: usize) -> Result<Tensor>;
+
+    fn set_state(&mut self, index: usize, value: Tensor) -> Result<()>;
+
+    fn native(&mut self) -> Option<&mut Native> {
+        None
+    }
+}
+
+/// Compiles if need be, and loads.
+pub fn start<'a>(
+    code: &'a mut Code,
+    inputs: Vec<Tensor>,
+    options: &Program,
+    execution: &Execution,
+) -> Result<Box<dyn Engine + 'a>> {
+    if options.compile.device == Device::Gpu {
+        let message = "this version generates no GPU code";
+        match execution.no_fallback {
+            true => return Err(Error::new(ErrorKind::Run, message)),
+            false => console::warning(format!("{message}, so the CPU runs everything")),
+        }
+    }
+    let runtime = || execution.runtime(options.threads);
+    let mut unpacked = None;
+    if let (Code::Plan(file), true) = (&*code, execution.interpret) {
+        let (unit, weights) = file.unpack()?;
+        (*code, unpacked) = (Code::Source(Box::new(unit)), Some(weights));
+    }
+    match &*code {
+        Code::Source(unit) if execution.interpret => {
+            Interpreted::start(unit, unpacked.map_or_else(|| unit.load_weights(), Ok)?, inputs)
+        }
+        Code::Source(unit) => Ok(Box::new(Native::compile(unit, &runtime(), inputs)?)),
+        Code::Plan(file) => {
+            let start = Instant::now();
+            let plan = file.load(&options.compile.isa)?;
+            Ok(Box::new(Native::new(plan, start, &runtime(), inputs)?))
+        }
+    }
+}
+
+pub struct Native {
+    pub plan: Plan,
+    pub instance: Instance,
+    pub threads: usize,
+    /// Present if it was compiled in this process.
+    pub planned: Option<Planned>,
+    /// From the graph to the bytes of a plan.
+    pub compiling: Duration,
+    /// From those bytes to an instance, with weights read and prepared.
+    pub loading: Duration,
+    inputs: Vec<(Buffer, Vec<usize>)>,
+    outputs: Vec<Buffer>,
+}
+
+impl Native {
+    pub fn compile(unit: &Unit, runtime: &Runtime, inputs: Vec<Tensor>) -> Result<Native> {
+        let isa = runnable(&unit.settings)?;
+        let start = Instant::now();
+        let weights = unit.load_weights()?;
+        let reading = start.elapsed();
+        let mut package = unit.package(&[isa], &weights, Purpose::Run)?;
+        let compiling = start.elapsed() - reading;
+        drop(weights);
+        console::diagnostics(&package.warnings());
+
+        let start = Instant::now();
+        // SAFETY: the compiler has just made these bytes.
+        let plan = unsafe { Plan::from_bytes(&package.written.plan) }?;
+        let native = Native::new(plan, start, runtime, inputs)?;
+        Ok(Native { planned: package.planned.pop(), compiling, loading: reading + native.loading, ..native })
+    }
+
+    /// `start` is when the plan began to load.
+    fn new(plan: Plan, start: Instant, runtime: &Runtime, inputs: Vec<Tensor>) -> Result<Native> {
+        let mut instance = Instance::new(&plan, runtime)?;
+        let loading = start.elapsed();
+        let inputs = inputs.into_iter().map(|tensor| Ok((Buffer::copy_of(&tensor.bytes)?, tensor.shape)));
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        instance.resolve(&bind(&plan, &inputs))?;
+        let outputs = plan.signature().outputs.iter().enumerate().map(|(index, output)| {
+            Buffer::zeroed(instance.output_shape(index).iter().product::<usize>() * output.elem.bytes())
+        });
+        let outputs = outputs.collect::<Result<_>>()?;
+        Ok(Native {
+            plan,
+            instance,
+            threads: runtime.threads(),
+            planned: None,
+            compiling: Duration::ZERO,
+            loading,
+            inputs,
+            outputs,
+        })
+    }
+}
+
+fn bind<'a>(plan: &Plan, inputs: &'a [(Buffer, Vec<usize>)]) -> Vec<Input<'a>> {
+    let declared = plan.signature().inputs.iter();
+    declared
+        .zip(inputs)
+        .map(|(input, (bytes, shape))| Input::from_bytes(input.elem, bytes).with_shape(shape))
+        .collect()
+}
+
+fn copied(elem: tegula_runtime::Elem, shape: &[usize], from: &[u8]) -> Result<Tensor> {
+    let mut bytes = reserve(ir_elem(elem), shape.iter().product())?;
+    bytes.extend_from_slice(from);
+    Ok(Tensor { elem: ir_elem(elem), shape: shape.to_vec(), bytes })
+}
+
+impl Engine for Native {
+    fn run(&mut self, again: &mut dyn FnMut() -> bool) -> Result<()> {
+        let inputs = bind(&self.plan, &self.inputs);
+        let declared = self.plan.signature().outputs.iter();
+        let mut outputs: Vec<Output> = declared
+            .zip(&mut self.outputs)
+            .map(|(output, bytes)| Output::from_bytes(output.elem, bytes))
+            .collect();
+        loop {
+            self.instance.run(&inputs, &mut outputs)?;
+            if !again() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn output(&self, index: usize) -> Result<Tensor> {
+        copied(
+            self.plan.signature().outputs[index].elem,
+            self.instance.output_shape(index),
+            &self.outputs[index],
+        )
+    }
+
+    fn state(&self, index: usize) -> Result<Tensor> {
+        let state = &self.plan.signature().states[index];
+        copied(state.elem, &state.max_shape(), self.instance.state(&state.name)?.bytes())
+    }
+
+    fn set_state(&mut self, index: usize, value: Tensor) -> Result<()> {
+        let (name, bytes) = (&self.plan.signature().states[index].name, Buffer::copy_of(&value.bytes)?);
+        Ok(self.instance.set_state(name, Input::from_bytes(assemble::elem(value.elem), &bytes))?)
+    }
+
+    fn native(&mut self) -> Option<&mut Native> {
+        Some(self)
+    }
+}
+
+struct Interpreted<'a> {
+    interpreter: Interpreter<'a>,
+    inputs: Vec<Tensor>,
+    outputs: Vec<Tensor>,
+}
+
+impl<'a> Interpreted<'a> {
+    fn start(unit: &'a Unit, weights: Vec<Tensor>, inputs: Vec<Tensor>) -> Result<Box<dyn Engine + 'a>> {
+        let interpreter = Interpreter::new(&unit.graph, weights).map_err(failed)?;
+        Ok(Box::new(Interpreted { interpreter, inputs, outputs: Vec::new() }))
+    }
+}
+
+fn failed(error: tegula_ir::interpret::Error) -> Error {
+    Error::new(ErrorKind::Run, error)
+}
+
+impl Engine for Interpreted<'_> {
+    fn run(&mut self, again: &mut dyn FnMut() -> bool) -> Result<()> {
+        loop {
+            self.outputs = self.interpreter.run(&self.inputs).map_err(failed)?;
+            if !again() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn output(&self, index: usize) -> Result<Tensor> {
+        Ok(self.outputs[index].clone())
+    }
+
+    fn state(&self, index: usize) -> Result<Tensor> {
+        Ok(self.interpreter.state(index).clone())
+    }
+
+    fn set_state(&mut self, index: usize, value: Tensor) -> Result<()> {
+        self.interpreter.set_state(index, value).map_err(failed)
+    }
+}

@@ -1,0 +1,268 @@
+//! The inputs that `-i` and `--in-dir` give.
+//!
+//! A file with a shape is read before compiling, since it may set dims. The rest take their shapes
+//! from the compiled signature.
+
+use std::path::PathBuf;
+
+use tegula_backends::assemble;
+use tegula_ir::scalar::{Elem, Scalar};
+use tegula_ir::tensor::Tensor;
+use tegula_lang::Axis as Declared;
+use tegula_runtime::{Axis, Signature, TensorInfo};
+
+use super::console;
+use super::options::Program;
+use crate::data::{self, Format, Wanted, convert, type_name};
+use crate::error::suggest;
+use crate::{Error, Result};
+
+enum Given {
+    /// With the path or the text that it came from.
+    Tensor(Tensor, String),
+    Raw(PathBuf),
+    Random,
+}
+
+/// What to do about an input that was not given.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Missing {
+    Fail,
+    Random,
+}
+
+#[derive(Default)]
+pub struct Inputs {
+    given: Vec<(String, Given)>,
+}
+
+pub fn ir_elem(elem: tegula_runtime::Elem) -> Elem {
+    Elem::ALL.into_iter().find(|&ours| assemble::elem(ours) == elem).expect("both list the same types")
+}
+
+impl Inputs {
+    pub fn for_source(options: &Program, program: &tegula_lang::Program) -> Result<Inputs> {
+        if options.inputs.is_empty() && options.in_dir.is_none() {
+            return Ok(Inputs::default());
+        }
+        let parameters = program.parameters(options.compile.pipeline.as_deref()).map_err(Error::program)?;
+        let set = &options.compile.dims;
+        let extent = |axis: &Declared| match axis {
+            Declared::Constant(extent) => Some(*extent),
+            Declared::Dim { name, per_run: false } => {
+                set.iter().rfind(|set| set.0 == *name).map(|set| set.1 as usize)
+            }
+            _ => None,
+        };
+        let wanted = parameters.iter().map(|p| Wanted {
+            name: &p.name,
+            elem: p.elem,
+            shape: p.axes.iter().map(extent).collect(),
+        });
+        let wanted: Vec<Wanted> = wanted.collect();
+        let mut inputs = Inputs::read(options, &wanted)?;
+
+        // A raw file's length sets a dim only when nothing else can.
+        for (parameter, wanted) in parameters.iter().zip(&wanted) {
+            let shaped =
+                parameters.iter().filter(|other| matches!(inputs.find(&other.name), Some(Given::Tensor(..))));
+            let decided: Vec<&Declared> = shaped.flat_map(|other| &other.axes).collect();
+            let open = |axis: &Declared| match axis {
+                Declared::Dim { name, per_run: false }
+                    if extent(axis).is_none() && !decided.contains(&axis) =>
+                {
+                    program.dims().iter().any(|dim| dim.name == *name && !dim.has_default)
+                }
+                _ => false,
+            };
+            let given = inputs.given.iter_mut().find(|(name, _)| *name == parameter.name);
+            if let Some((_, given)) = given.filter(|_| parameter.axes.iter().any(open))
+                && let Given::Raw(path) = given
+            {
+                *given = read_file(Format::Raw, path.clone(), wanted)?;
+            }
+        }
+        Ok(inputs)
+    }
+
+    pub fn for_plan(options: &Program, signature: &Signature) -> Result<Inputs> {
+        Inputs::read(options, &signature.inputs.iter().map(|input| wanted(input, &[])).collect::<Vec<_>>())
+    }
+
+    fn read(options: &Program, wanted: &[Wanted]) -> Result<Inputs> {
+        let mut inputs = Inputs::default();
+        for (name, value) in &options.inputs {
+            let Some(wanted) = wanted.iter().find(|wanted| wanted.name == name) else {
+                let known = suggest(name, wanted.iter().map(|wanted| wanted.name));
+                return Err(Error::data(format!("the pipeline has no input named `{name}`; {known}")));
+            };
+            if inputs.find(name).is_some() {
+                return Err(Error::usage(format!("input `{name}` is given twice")));
+            }
+            inputs.given.push((name.clone(), parse(value, wanted)?));
+        }
+        if let Some(folder) = &options.in_dir {
+            std::fs::read_dir(folder).map_err(|cause| Error::io("read", folder, cause))?;
+            for wanted in wanted {
+                let path = folder.join(format!("{}.npy", wanted.name));
+                if inputs.find(wanted.name).is_none() && path.exists() {
+                    inputs.given.push((wanted.name.to_owned(), read_file(Format::Npy, path, wanted)?));
+                }
+            }
+        }
+        Ok(inputs)
+    }
+
+    fn find(&self, name: &str) -> Option<&Given> {
+        self.given.iter().find(|(given, _)| given == name).map(|(_, given)| given)
+    }
+
+    /// The shapes of the files that have been read.
+    pub fn shapes(&self) -> Vec<(String, Vec<usize>)> {
+        let shape = |(name, given): &(String, Given)| match given {
+            Given::Tensor(tensor, _) => Some((name.clone(), tensor.shape.clone())),
+            _ => None,
+        };
+        self.given.iter().filter_map(shape).collect()
+    }
+
+    /// Every input, in the signature's order. A per-run dim that no file sets is at its bound.
+    pub fn finish(self, options: &Program, signature: &Signature, missing: Missing) -> Result<Vec<Tensor>> {
+        let mut given = self.given;
+        let mut slots = Vec::new();
+        for (at, input) in signature.inputs.iter().enumerate() {
+            match given.iter().position(|(name, _)| *name == input.name) {
+                Some(found) => slots.push((at, given.swap_remove(found).1)),
+                None if missing == Missing::Random => slots.push((at, Given::Random)),
+                None => return Err(not_given(input, options)),
+            }
+        }
+        // Files settle the per-run dims first, so that the others can follow them.
+        slots.sort_by_key(|(_, given)| [matches!(given, Given::Random), matches!(given, Given::Raw(_))]);
+        let (mut dims, mut tensors) = (Vec::new(), Vec::new());
+        for (at, mut given) in slots {
+            let input = &signature.inputs[at];
+            if let Given::Raw(path) = given {
+                given = read_file(Format::Raw, path, &wanted(input, &dims))?;
+            }
+            let (tensor, origin) = match given {
+                Given::Tensor(tensor, origin) => (tensor, origin),
+                _ => (random(&wanted(input, &dims), input)?, "random".to_owned()),
+            };
+            check_shape(input, &tensor, &mut dims)
+                .map_err(|error| in_input(error.within(origin), &input.name))?;
+            tensors.push((at, tensor));
+        }
+        tensors.sort_by_key(|&(at, _)| at);
+        Ok(tensors.into_iter().map(|(_, tensor)| tensor).collect())
+    }
+}
+
+/// A per-run dim's value, and the input that set it.
+struct Settled<'a> {
+    dim: &'a str,
+    value: usize,
+    by: &'a str,
+}
+
+fn wanted<'a>(input: &'a TensorInfo, dims: &[Settled]) -> Wanted<'a> {
+    let extent = |axis: &Axis| match axis {
+        Axis::Fixed(extent) => Some(*extent),
+        Axis::Dim { name, .. } => {
+            dims.iter().find(|settled| settled.dim == name).map(|settled| settled.value)
+        }
+        _ => None,
+    };
+    Wanted { name: &input.name, elem: ir_elem(input.elem), shape: input.shape.iter().map(extent).collect() }
+}
+
+fn check_shape<'a>(input: &'a TensorInfo, tensor: &Tensor, dims: &mut Vec<Settled<'a>>) -> Result<()> {
+    let mismatch = |detail: String| {
+        let (expected, found) = (type_name(input.elem, &input.shape), type_name(tensor.elem, &tensor.shape));
+        Err(Error::data(format!("expected {expected}, found {found}{detail}")))
+    };
+    if input.shape.len() != tensor.shape.len() {
+        return mismatch(String::new());
+    }
+    for (axis, &extent) in input.shape.iter().zip(&tensor.shape) {
+        match axis {
+            Axis::Fixed(fixed) if *fixed != extent => return mismatch(String::new()),
+            Axis::Dim { name, max } if extent > *max => {
+                return mismatch(format!(
+                    "; {name} is at most {max}, unless it is compiled with -D {name}={extent}"
+                ));
+            }
+            Axis::Dim { name, .. } => match dims.iter().find(|settled| settled.dim == name) {
+                Some(Settled { value, by, .. }) if *value != extent => {
+                    return mismatch(format!("; {name} is {value} in input `{by}`"));
+                }
+                Some(_) => {}
+                None => dims.push(Settled { dim: name, value: extent, by: &input.name }),
+            },
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn in_input(error: Error, name: &str) -> Error {
+    error.within(format!("input `{name}`"))
+}
+
+fn not_given(input: &TensorInfo, options: &Program) -> Error {
+    let (name, ty) = (&input.name, type_name(input.elem, &input.shape));
+    let remedy = match &options.in_dir {
+        Some(folder) => format!("there is no {}", folder.join(format!("{name}.npy")).display()),
+        None if input.shape.is_empty() => format!("give it with -i {name}=VALUE"),
+        None => format!("give it with -i {name}=PATH or -i {name}=random"),
+    };
+    Error::data(format!("input `{name}` ({ty}) is missing; {remedy}"))
+}
+
+fn parse(value: &str, wanted: &Wanted) -> Result<Given> {
+    let path = PathBuf::from(value);
+    let digits = value.replace('_', "");
+    let digits = match digits.split_once("0x").map(|(sign, hex)| (sign, u64::from_str_radix(hex, 16))) {
+        Some((sign @ ("" | "-"), Ok(number))) => format!("{sign}{number}"),
+        _ => digits,
+    };
+    let scalar = wanted.shape.is_empty();
+    match (Format::of(&path), data::parse_scalar(&digits, wanted.elem)) {
+        _ if value == "random" => Ok(Given::Random),
+        (Ok(Format::Raw), _) => Ok(Given::Raw(path)),
+        (Ok(format), _) => read_file(format, path, wanted),
+        (_, Some(number)) => Ok(Given::Tensor(Tensor::scalar(number), value.to_owned())),
+        (Err(_), None) if scalar && !path.exists() => {
+            Err(in_input(Error::data(format!("expected {}, found `{value}`", wanted.elem)), wanted.name))
+        }
+        (Err(error), None) => Err(in_input(error, wanted.name)),
+    }
+}
+
+fn read_file(format: Format, path: PathBuf, wanted: &Wanted) -> Result<Given> {
+    let loaded = format.read(&path, wanted).map_err(|error| in_input(error, wanted.name))?;
+    loaded.notes.iter().for_each(console::note);
+    Ok(Given::Tensor(loaded.tensor, path.display().to_string()))
+}
+
+/// Floats from 0 to 1, and integers from 0 to 255 unless the type is narrower than 32 bits, when
+/// they take all its values. The input's name is the seed.
+fn random(wanted: &Wanted, input: &TensorInfo) -> Result<Tensor> {
+    let shape: Vec<usize> =
+        wanted.shape.iter().zip(input.max_shape()).map(|(set, max)| set.unwrap_or(max)).collect();
+    let seed = wanted.name.bytes().fold(0u64, |seed, byte| seed.wrapping_mul(257).wrapping_add(byte.into()));
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let (elem, count) = (wanted.elem, shape.iter().product());
+    let mut bytes = data::reserve(elem, count)?;
+    for _ in 0..count {
+        let value = match elem {
+            Elem::Bool => Scalar::bool(rng.bool()),
+            Elem::F32 => Scalar::f32(rng.f32()),
+            _ if convert::is_real(elem) => convert::real(elem, rng.f64()),
+            _ if elem.bytes() < 4 => Scalar::int(elem, rng.i64(..)),
+            _ => Scalar::int(elem, rng.u8(..).into()),
+        };
+        convert::push(&mut bytes, value);
+    }
+    Ok(Tensor { elem, shape, bytes })
+}

@@ -1,0 +1,120 @@
+//! The `tg` command line, a file for each command. Internal: only the program's behaviour is stable.
+
+mod bench;
+mod buffer;
+mod build;
+mod calibrate;
+mod check;
+mod console;
+mod devices;
+mod emit;
+mod engine;
+mod expect;
+mod info;
+mod inputs;
+mod options;
+mod program;
+mod run;
+mod save;
+mod schedule;
+mod summary;
+mod upgrade;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::{Error, ErrorKind, Result};
+
+const EXAMPLES: &str = "\
+Examples:
+  tg run edges.tg -i img=photo.jpg -o strength=edges.png
+  tg bench edges.tg -D H=2160 -D W=3840
+  tg schedule edges.tg --target laptop
+  tg build edges.tg -o edges.tgp
+
+Exit status: 0 on success, 1 if the program, its data or the run was at fault, 2 for wrong usage.";
+
+/// Compiles .tg pipelines to vectorised, multi-threaded native code, and runs them.
+#[derive(Parser)]
+#[command(name = "tg", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Compile if needed, run, and write or print the outputs
+    Run(run::Args),
+    /// Report errors and warnings, without running anything
+    Check(check::Args),
+    /// Compile ahead of time to a plan
+    Build(build::Args),
+    /// Describe a pipeline's inputs, outputs, state and memory
+    Info(info::Args),
+    /// Show the steps of a run, their devices, times and memory, and why
+    Schedule(schedule::Args),
+    /// Print one stage of the compiler
+    Emit(emit::Args),
+    /// Time warm runs, and each kernel against its prediction
+    Bench(bench::Args),
+    /// Measure this machine, for use with --target
+    Calibrate(calibrate::Args),
+    /// List what this machine has
+    Devices(devices::Args),
+    /// Compile a plan again from the sources inside it, in today's format
+    Upgrade(upgrade::Args),
+    /// Print a script that completes tg's options in a shell
+    #[command(after_help = "Example:\n  tg completions bash > ~/.local/share/bash-completion/completions/tg")]
+    Completions { shell: clap_complete::Shell },
+}
+
+pub fn main() -> ExitCode {
+    // Exiting from the hook also covers a worker, which the other threads might otherwise wait for.
+    std::panic::set_hook(Box::new(|panic| {
+        let place = panic.location().map_or(String::new(), |place| format!(" (at {place})"));
+        console::error(&Error::internal(format!("{}{place}", panic.payload_as_str().unwrap_or("unknown"))));
+        if std::env::var_os("RUST_BACKTRACE").is_some_and(|value| value != "0") {
+            _ = writeln!(io::stderr(), "{}", std::backtrace::Backtrace::capture());
+        }
+        std::process::exit(1);
+    }));
+    let command = Cli::parse().command;
+    match crate::compiler::guarded(|| command.run()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            console::error(&error);
+            ExitCode::from(if error.kind() == ErrorKind::Usage { 2 } else { 1 })
+        }
+    }
+}
+
+impl Command {
+    fn run(self) -> Result<()> {
+        match self {
+            Command::Run(args) => run::run(args),
+            Command::Check(args) => check::run(args),
+            Command::Build(args) => build::run(args),
+            Command::Info(args) => info::run(args),
+            Command::Schedule(args) => schedule::run(args),
+            Command::Emit(args) => emit::run(args),
+            Command::Bench(args) => bench::run(args),
+            Command::Calibrate(args) => calibrate::run(args),
+            Command::Devices(args) => devices::run(args),
+            Command::Upgrade(args) => upgrade::run(args),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "tg", &mut script);
+                console::print(script)
+            }
+        }
+    }
+}
+
+/// Ends the process with an error. It allocates nothing, so an allocator may call it.
+pub fn out_of_memory(bytes: usize) -> ! {
+    _ = writeln!(io::stderr(), "error: out of memory: {bytes} more bytes could not be had");
+    std::process::exit(1)
+}

@@ -1,0 +1,137 @@
+//! The options that several commands share.
+
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
+use tegula_runtime::{Policy, Runtime};
+
+use crate::compiler::settings::{Device, Settings};
+use crate::compiler::{Effort, Objective, isa};
+
+const MOST_THREADS: u64 = 4096;
+
+/// Which pipeline a command is about, and how to compile it.
+#[derive(clap::Args)]
+pub struct Program {
+    /// A .tg source or a .tgp plan
+    pub file: PathBuf,
+
+    /// Give an input: a .npy, .safetensors, .png, .jpg, .csv or .bin file, a scalar, or `random`.
+    /// A file's shape sets the dims that stand alone as its axes
+    #[arg(short, long = "input", value_name = "NAME=PATH", value_parser = assignment, help_heading = "Inputs")]
+    pub inputs: Vec<(String, String)>,
+    /// Take every input that -i does not give from DIR/NAME.npy
+    #[arg(long, value_name = "DIR", help_heading = "Inputs")]
+    pub in_dir: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub compile: Compile,
+
+    /// Threads to use, counting the caller [default: every core that this process may use]
+    #[arg(long, env = "TG_THREADS", value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=MOST_THREADS))]
+    pub threads: Option<usize>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Compiling")]
+pub struct Compile {
+    /// Set a dim, or the bound of a per-run dim
+    #[arg(short = 'D', long = "dim", value_name = "NAME=N", value_parser = dim)]
+    pub dims: Vec<(String, i64)>,
+    /// Choose among a file's pipelines
+    #[arg(long, value_name = "NAME")]
+    pub pipeline: Option<String>,
+    /// Read weights from this safetensors file, in place of the one that the source names
+    #[arg(long, value_name = "FILE")]
+    pub weights: Option<PathBuf>,
+    /// The machine to plan for: a built-in name, such as cpu8 or laptop, or a .toml file
+    /// [default: this one; cpu8 for `build`]
+    #[arg(long, value_name = "NAME|FILE")]
+    pub target: Option<String>,
+    /// Instruction sets to generate; a run takes the best that the CPU has
+    /// [default: this CPU's; every level for `build`]
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(isa::NAMES))]
+    pub isa: Vec<String>,
+    /// How long the scheduler searches [default: normal]
+    #[arg(long)]
+    pub effort: Option<Effort>,
+    /// What the scheduler minimises [default: time]
+    #[arg(long)]
+    pub objective: Option<Objective>,
+    /// Where kernels may be planned
+    #[arg(long, env = "TG_DEVICE", default_value = "auto")]
+    pub device: Device,
+    /// Give each definition its own kernel
+    #[arg(long)]
+    pub no_fuse: bool,
+}
+
+impl Program {
+    pub fn settings(&self) -> Settings {
+        let compile = &self.compile;
+        Settings {
+            pipeline: compile.pipeline.clone(),
+            dims: compile.dims.clone(),
+            isas: compile.isa.clone(),
+            effort: compile.effort.unwrap_or_default(),
+            objective: compile.objective.unwrap_or_default(),
+            device: compile.device,
+            no_fuse: compile.no_fuse,
+            target: compile.target.clone(),
+            weights: compile.weights.clone(),
+            threads: self.threads,
+            ..Settings::default()
+        }
+    }
+}
+
+/// How to run a pipeline.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Running")]
+pub struct Execution {
+    /// How workers choose among ready steps: static, dynamic or auto
+    #[arg(long, env = "TG_POLICY", default_value = "auto")]
+    pub policy: Policy,
+    /// Use the reference interpreter, which is slow and compiles nothing
+    #[arg(long)]
+    pub interpret: bool,
+    /// Fail if the device that was asked for is missing, instead of using the CPU
+    #[arg(long)]
+    pub no_fallback: bool,
+}
+
+impl Execution {
+    pub fn runtime(&self, threads: Option<usize>) -> Runtime {
+        Runtime::builder()
+            .threads(threads.unwrap_or_else(crate::machine::host::cores))
+            .policy(self.policy)
+            .build()
+    }
+}
+
+/// Parses `NAME=VALUE`.
+pub fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    match text.split_once('=') {
+        Some((name, value)) if !name.is_empty() && !value.is_empty() => {
+            Ok((name.to_owned(), value.to_owned()))
+        }
+        _ => Err("expected a name, `=` and a value, with no spaces around the `=`"),
+    }
+}
+
+fn dim(text: &str) -> Result<(String, i64), &'static str> {
+    let (name, value) = assignment(text)?;
+    let value = value.replace('_', "").parse().ok().filter(|&value: &i64| value >= 0);
+    Ok((name, value.ok_or("a dim is a whole number that is not negative")?))
+}
+
+pub fn not_negative(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|value: &f64| (0.0..1e15).contains(value))
+        .ok_or("expected a number that is not negative")
+}
+
+pub fn count() -> RangedU64ValueParser<u64> {
+    RangedU64ValueParser::new().range(1..)
+}

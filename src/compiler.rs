@@ -1,0 +1,104 @@
+//! The whole compiler: every pass, in order.
+
+mod api;
+mod bindings;
+pub mod isa;
+pub mod recipe;
+pub mod settings;
+pub mod source;
+pub mod unit;
+pub mod weights;
+
+use std::panic::{self, AssertUnwindSafe};
+
+pub use api::{Compiled, Compiler};
+use rayon::prelude::*;
+pub use settings::{Effort, Objective};
+use tegula_backends::cpu;
+use tegula_ir::graph::Graph;
+use tegula_ir::kernel::{Kernel, Kernels};
+use tegula_ir::machine::Machine;
+use tegula_ir::schedule::Schedule;
+use tegula_ir::strip;
+use tegula_ir::target::Isa;
+use tegula_lang::{Diagnostic, Diagnostics};
+use tegula_passes::schedule::{Options, Problem, Scheduled};
+use tegula_passes::{lower, schedule, simplify};
+
+use crate::{Error, Result};
+
+/// Fewer kernels than this compile sooner than threads start.
+const KERNELS_PER_THREAD: usize = 2;
+/// Room for the passes to recurse over deep expressions. Only the part that is used takes memory.
+const STACK_BYTES: usize = 64 << 20;
+
+/// A pipeline scheduled for one machine and one instruction set.
+pub struct Planned {
+    pub graph: Graph,
+    pub machine: Machine,
+    pub isa: Isa,
+    pub schedule: Schedule,
+    pub kernels: Kernels,
+    pub warnings: Diagnostics,
+}
+
+/// From the front end's graph to kernels and a schedule.
+pub fn plan(mut graph: Graph, machine: Machine, isa: Isa, options: &Options) -> Result<Planned> {
+    simplify::simplify(&mut graph, isa);
+    verify("simplifying", || graph.verify())?;
+    let scheduled = schedule::schedule(&mut graph, &machine, isa, options);
+
+    let diagnostics = |list| Diagnostics { sources: graph.sources.clone(), list };
+    let Scheduled { schedule, kernels, warnings } = scheduled
+        .map_err(|problem| Error::program(diagnostics(vec![diagnostic(Diagnostic::error, problem)])))?;
+    let warnings = diagnostics(warnings.into_iter().map(|w| diagnostic(Diagnostic::warning, w)).collect());
+    Ok(Planned { graph, machine, isa, schedule, kernels, warnings })
+}
+
+impl Planned {
+    /// From a kernel to its loop nest and strips.
+    pub fn lower(&self, kernel: &Kernel) -> Result<strip::Program> {
+        let program = lower::lower(kernel, &self.graph.dims, self.isa);
+        verify("lowering", || strip::verify::verify_program(&program, self.isa))?;
+        Ok(program)
+    }
+
+    /// From strips to each kernel's machine code, on at most `threads` threads.
+    pub fn generate(&self, threads: usize) -> Result<Vec<Vec<u8>>> {
+        let code = |kernel: &&Kernel| cpu::compile(&self.lower(kernel)?, self.isa).map_err(Error::internal);
+        let kernels: Vec<&Kernel> = self.kernels.iter().map(|(_, kernel)| kernel).collect();
+        // A pool of its own, since rayon's global one does not survive a fork.
+        let threads = threads.min(kernels.len() / KERNELS_PER_THREAD).min(16);
+        let pool =
+            || rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES).build().ok();
+        match (threads > 1).then(pool).flatten() {
+            Some(pool) => pool.install(|| kernels.par_iter().map(code).collect()),
+            None => kernels.iter().map(code).collect(),
+        }
+    }
+}
+
+/// Runs any part of the compiler on a deep stack, and reports a panic in it as our fault.
+pub fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let outcome = panic::catch_unwind(AssertUnwindSafe(|| stacker::grow(STACK_BYTES, work)));
+    outcome.unwrap_or_else(|panic| {
+        let text =
+            panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
+        Err(Error::internal(text.unwrap_or("the compiler panicked")))
+    })
+}
+
+/// Checks the result of a pass, in debug builds.
+fn verify<E: std::fmt::Display>(pass: &str, check: impl FnOnce() -> Result<(), E>) -> Result<()> {
+    if cfg!(debug_assertions) {
+        check().map_err(|fault| Error::internal(format!("after {pass}: {fault}")))?;
+    }
+    Ok(())
+}
+
+fn diagnostic(
+    make: fn(Option<tegula_ir::graph::Span>, String) -> Diagnostic,
+    problem: Problem,
+) -> Diagnostic {
+    problem.notes.into_iter().fold(make(problem.span, problem.message), Diagnostic::hint)
+}

@@ -1,0 +1,123 @@
+//! One pipeline on its way from source to the bytes of a plan.
+
+use tegula_backends::assemble;
+use tegula_ir::graph::{Graph, Weight};
+use tegula_ir::machine::Machine;
+use tegula_ir::target::Isa;
+use tegula_ir::tensor::Tensor;
+use tegula_lang::Diagnostics;
+use tegula_plan::{Contents, WeightData, Written};
+use tegula_runtime::Signature;
+
+use super::settings::Settings;
+use super::source::Source;
+use super::{Planned, guarded, recipe, verify, weights};
+use crate::Result;
+use crate::machine::host;
+
+/// A pipeline that the front end has accepted, and the machine to plan it for.
+pub struct Unit {
+    pub source: Source,
+    pub settings: Settings,
+    pub machine: Machine,
+    pub graph: Graph,
+    pub warnings: Diagnostics,
+}
+
+/// What will become of a plan.
+pub enum Purpose {
+    /// It runs in this process and is then dropped.
+    #[cfg(feature = "cli")]
+    Run,
+    /// It may be saved, so it holds its sources and no path of this machine.
+    Keep {
+        /// The name of a file to hold its weights, which are otherwise embedded.
+        beside: Option<String>,
+    },
+}
+
+pub struct Package {
+    pub written: Written,
+    /// One for each instruction set.
+    pub planned: Vec<Planned>,
+}
+
+impl Unit {
+    pub fn new(source: Source, settings: Settings, machine: Machine) -> Result<Unit> {
+        let (graph, warnings) = guarded(|| {
+            let (graph, warnings) = settings.elaborate(&source)?;
+            verify("elaboration", || graph.verify())?;
+            Ok((graph, warnings))
+        })?;
+        Ok(Unit { source, settings, machine, graph, warnings })
+    }
+
+    pub fn signature(&self) -> Signature {
+        Signature::of(&assemble::signature(&self.graph))
+    }
+
+    pub fn load_weights(&self) -> Result<Vec<Tensor>> {
+        weights::load(&self.graph, self.settings.weights.as_deref())
+    }
+
+    pub fn plan(&self, isa: Isa) -> Result<Planned> {
+        guarded(|| super::plan(self.graph.clone(), self.machine.clone(), isa, &self.settings.scheduler()))
+    }
+
+    /// Compiles for each of `isas`, of which there is at least one.
+    pub fn package(&self, isas: &[Isa], weights: &[Tensor], purpose: Purpose) -> Result<Package> {
+        let mut planned = isas.iter().map(|&isa| self.plan(isa)).collect::<Result<Vec<_>>>()?;
+        let (recipe, beside) = match purpose {
+            #[cfg(feature = "cli")]
+            Purpose::Run => (Vec::new(), None),
+            Purpose::Keep { beside } => {
+                for file in planned.iter_mut().flat_map(|planned| &mut planned.graph.sources) {
+                    file.name = self.source.relative(file.name.as_ref());
+                }
+                (recipe::encode(self, isas)?, beside)
+            }
+        };
+        let threads = self.settings.threads.unwrap_or_else(host::cores);
+        let written = guarded(|| {
+            let section = |planned: &Planned| {
+                let Planned { graph, machine, isa, schedule, kernels, .. } = planned;
+                Ok(assemble::section(graph, machine, schedule, kernels, &planned.generate(threads)?, *isa))
+            };
+            let sections = planned.iter().map(section).collect::<Result<_>>()?;
+            let weights = self.graph.weights.iter().zip(weights).map(|(weight, tensor)| WeightData {
+                file: self.weight_file(weight),
+                key: weight.key.clone(),
+                elem: assemble::elem(tensor.elem),
+                shape: tensor.shape.iter().map(|&extent| extent as u64).collect(),
+                bytes: &tensor.bytes,
+            });
+            let signature = assemble::signature(&self.graph);
+            Ok(tegula_plan::write(&Contents {
+                signature,
+                sections,
+                recipe,
+                weights: weights.collect(),
+                beside,
+            }))
+        })?;
+        Ok(Package { written, planned })
+    }
+
+    /// How a plan names the file that a weight came from.
+    pub fn weight_file(&self, weight: &Weight) -> Option<String> {
+        weight.file.as_ref().map(|file| self.source.relative(file.as_ref()))
+    }
+}
+
+impl Package {
+    /// The scheduler's warnings, each once however many instruction sets raised it.
+    pub fn warnings(&self) -> Diagnostics {
+        let mut all = self.planned[0].warnings.clone();
+        for warning in self.planned[1..].iter().flat_map(|planned| &planned.warnings.list) {
+            if !all.list.iter().any(|seen| (&seen.message, seen.span) == (&warning.message, warning.span)) {
+                all.list.push(warning.clone());
+            }
+        }
+        all
+    }
+}

@@ -1,0 +1,144 @@
+//! NumPy's `.npy` files, of every version, axis order and byte order.
+
+use std::io::{self, Write};
+
+use npyz::{AutoSerialize, DType, Endianness, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder};
+use tegula_ir::scalar::Elem;
+use tegula_ir::tensor::Tensor;
+
+use super::{convert, reserve};
+use crate::{Error, Result};
+
+/// NumPy's own limit. A plain array's header is about 128 bytes.
+const MOST_HEADER_BYTES: usize = 10_000;
+
+/// Takes the bytes of a file. `wanted` matters only for `bf16`, which NumPy saves as untyped pairs of bytes.
+pub fn decode(mut bytes: Vec<u8>, wanted: Elem) -> Result<Tensor> {
+    screen_header(&bytes)?;
+    let mut data = bytes.as_slice();
+    let header = NpyHeader::from_reader(&mut data)
+        .map_err(|cause| Error::data(format!("bad .npy header: {cause}")))?;
+    let unsupported =
+        || Error::data(format!("expected elements of type {wanted}, found {}", header.dtype().descr()));
+    let DType::Plain(stored) = header.dtype() else { return Err(unsupported()) };
+    let elem = match (stored.type_char(), stored.size_field()) {
+        (TypeChar::Bool, 1) => Elem::Bool,
+        (TypeChar::Float, 2) => Elem::F16,
+        (TypeChar::Float, 4) => Elem::F32,
+        (TypeChar::Float, 8) => Elem::F64,
+        (TypeChar::Int, 1) => Elem::I8,
+        (TypeChar::Int, 2) => Elem::I16,
+        (TypeChar::Int, 4) => Elem::I32,
+        (TypeChar::Int | TypeChar::Uint, 8) => Elem::I64,
+        (TypeChar::Uint, 1) => Elem::U8,
+        (TypeChar::Uint, 2) => Elem::U16,
+        (TypeChar::Uint, 4) => Elem::U32,
+        (TypeChar::RawData, 2) if wanted == Elem::Bf16 => Elem::Bf16,
+        _ => return Err(unsupported()),
+    };
+
+    let claimed =
+        header.shape().iter().fold(elem.bytes() as u64, |bytes, &extent| bytes.saturating_mul(extent));
+    if claimed != data.len() as u64 {
+        return Err(Error::data(format!(
+            "its header claims {}, which is {claimed} bytes, but {} bytes follow",
+            super::type_name(elem, header.shape()),
+            data.len()
+        )));
+    }
+    let shape: Vec<usize> = header.shape().iter().map(|&extent| extent as usize).collect();
+    bytes.drain(..bytes.len() - data.len());
+    if stored.endianness() == Endianness::Big {
+        bytes.chunks_exact_mut(elem.bytes()).for_each(<[u8]>::reverse);
+    }
+    if header.order() == Order::Fortran {
+        bytes = to_row_major(&bytes, elem, &shape, header.strides())?;
+    }
+    match (stored.type_char(), elem) {
+        (TypeChar::Uint, Elem::I64) => convert::from_u64(shape, bytes),
+        _ => Ok(Tensor { elem, shape, bytes }),
+    }
+}
+
+/// Refuses the headers that `npyz` would mishandle: it allocates whatever length is claimed,
+/// multiplies extents unchecked, and takes exponential time over nested brackets.
+fn screen_header(file: &[u8]) -> Result<()> {
+    let (length, rest) = match file {
+        [0x93, b'N', b'U', b'M', b'P', b'Y', rest @ ..] => match *rest {
+            [1, _, a, b, ref rest @ ..] => (u16::from_le_bytes([a, b]) as usize, rest),
+            [_, _, a, b, c, d, ref rest @ ..] => (u32::from_le_bytes([a, b, c, d]) as usize, rest),
+            _ => return Err(Error::data("the file ends inside its header")),
+        },
+        [b'P', b'K', ..] => {
+            return Err(Error::data("this is an .npz archive; save one array with numpy.save"));
+        }
+        _ => return Err(Error::data("not a .npy file: it does not start with NumPy's signature")),
+    };
+    if length > MOST_HEADER_BYTES {
+        return Err(Error::data(format!(
+            "its header claims {length} bytes; the limit is {MOST_HEADER_BYTES}"
+        )));
+    }
+    let text = rest.get(..length).ok_or_else(|| Error::data("the file ends inside its header"))?;
+    let text = String::from_utf8_lossy(text);
+    if text.matches(['{', '[', '(']).count() > 3 {
+        return Err(Error::data("its elements are records; save an array of plain numbers"));
+    }
+    if text.contains("'|O'") {
+        return Err(Error::data("its elements are Python objects; save an array of plain numbers"));
+    }
+    let numbers = text.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse::<f64>().ok());
+    if numbers.map(|number| number.max(1.0)).product::<f64>() > 2f64.powi(60) {
+        return Err(Error::data("its header claims more elements than any file can hold"));
+    }
+    Ok(())
+}
+
+fn to_row_major(bytes: &[u8], elem: Elem, shape: &[usize], strides: &[u64]) -> Result<Vec<u8>> {
+    let size = elem.bytes();
+    let mut ordered = reserve(Elem::U8, bytes.len())?;
+    let (mut index, mut at) = (vec![0; shape.len()], 0);
+    while ordered.len() < bytes.len() {
+        ordered.extend_from_slice(&bytes[at * size..][..size]);
+        for axis in (0..shape.len()).rev() {
+            index[axis] += 1;
+            at += strides[axis] as usize;
+            if index[axis] < shape[axis] {
+                break;
+            }
+            at -= shape[axis] * strides[axis] as usize;
+            index[axis] = 0;
+        }
+    }
+    Ok(ordered)
+}
+
+/// NumPy has no `bf16`, so that is written as `f32`, which holds it exactly.
+pub fn encode(tensor: &Tensor, to: &mut dyn Write) -> io::Result<()> {
+    match tensor.elem {
+        Elem::F32 => encode_as(tensor, to, f32::from_le_bytes),
+        Elem::F64 => encode_as(tensor, to, f64::from_le_bytes),
+        Elem::F16 => encode_as(tensor, to, half::f16::from_le_bytes),
+        Elem::Bf16 => encode_as(tensor, to, |bytes| half::bf16::from_le_bytes(bytes).to_f32()),
+        Elem::I64 => encode_as(tensor, to, i64::from_le_bytes),
+        Elem::I32 => encode_as(tensor, to, i32::from_le_bytes),
+        Elem::U32 => encode_as(tensor, to, u32::from_le_bytes),
+        Elem::I16 => encode_as(tensor, to, i16::from_le_bytes),
+        Elem::U16 => encode_as(tensor, to, u16::from_le_bytes),
+        Elem::I8 => encode_as(tensor, to, i8::from_le_bytes),
+        Elem::U8 => encode_as(tensor, to, u8::from_le_bytes),
+        Elem::Bool => encode_as(tensor, to, |[byte]| byte != 0),
+    }
+}
+
+fn encode_as<T: AutoSerialize, const N: usize>(
+    tensor: &Tensor,
+    to: &mut dyn Write,
+    element: impl Fn([u8; N]) -> T,
+) -> io::Result<()> {
+    let shape: Vec<u64> = tensor.shape.iter().map(|&extent| extent as u64).collect();
+    let buffered = io::BufWriter::with_capacity(1 << 16, to);
+    let mut writer = WriteOptions::new().default_dtype().shape(&shape).writer(buffered).begin_nd()?;
+    writer.extend(tensor.bytes.as_chunks().0.iter().map(|&bytes| element(bytes)))?;
+    writer.finish()
+}

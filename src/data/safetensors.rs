@@ -1,0 +1,99 @@
+//! Safetensors files: weights, saved state, and single inputs and outputs.
+
+use std::fs::File;
+use std::path::Path;
+
+use memmap2::Mmap;
+use safetensors::tensor::Metadata;
+use safetensors::{Dtype, SafeTensors};
+use tegula_ir::scalar::Elem;
+use tegula_ir::tensor::Tensor;
+
+use super::{convert, reserve, type_name};
+use crate::error::suggest;
+use crate::{Error, Result};
+
+fn dtype(elem: Elem) -> Dtype {
+    match elem {
+        Elem::F32 => Dtype::F32,
+        Elem::F64 => Dtype::F64,
+        Elem::F16 => Dtype::F16,
+        Elem::Bf16 => Dtype::BF16,
+        Elem::I64 => Dtype::I64,
+        Elem::I32 => Dtype::I32,
+        Elem::U32 => Dtype::U32,
+        Elem::I16 => Dtype::I16,
+        Elem::U16 => Dtype::U16,
+        Elem::I8 => Dtype::I8,
+        Elem::U8 => Dtype::U8,
+        Elem::Bool => Dtype::BOOL,
+    }
+}
+
+/// An open file whose header agrees with its length. Errors do not name the file.
+pub struct Archive {
+    map: Mmap,
+    data_start: usize,
+    header: Metadata,
+}
+
+impl Archive {
+    pub fn open(path: &Path) -> Result<Archive> {
+        let file = File::open(path).map_err(Error::data)?;
+        // SAFETY: the map is only read, and its bytes are copied out as plain data. Another process
+        // that truncates the file meanwhile can end this one, as with any mapped file.
+        let map =
+            unsafe { Mmap::map(&file) }.map_err(|cause| Error::data(format!("cannot map it: {cause}")))?;
+        let (header_bytes, header) = SafeTensors::read_metadata(&map).map_err(|cause| {
+            if map.starts_with(b"version https://git-lfs") {
+                Error::data("this is a Git LFS pointer, not the data; run `git lfs pull`")
+            } else {
+                Error::data(format!("not a whole safetensors file: {cause}"))
+            }
+        })?;
+        Ok(Archive { map, data_start: size_of::<u64>() + header_bytes, header })
+    }
+
+    /// The tensors' names, in alphabetical order.
+    pub fn names(&self) -> Vec<String> {
+        let mut names = self.header.offset_keys();
+        names.sort();
+        names
+    }
+
+    /// A tensor as it is stored.
+    pub fn tensor(&self, name: &str) -> Result<Tensor> {
+        let Some(info) = self.header.info(name) else {
+            return Err(Error::data(format!("no tensor is named `{name}`; {}", suggest(name, self.names()))));
+        };
+        let stored = &self.map[self.data_start..][info.data_offsets.0..info.data_offsets.1];
+        let mut bytes = reserve(Elem::U8, stored.len())?;
+        bytes.extend_from_slice(stored);
+        match Elem::ALL.into_iter().find(|&elem| dtype(elem) == info.dtype) {
+            Some(elem) => Ok(Tensor { elem, shape: info.shape.clone(), bytes }),
+            None if info.dtype == Dtype::U64 => convert::from_u64(info.shape.clone(), bytes),
+            None => Err(Error::data(format!("`{name}` is of type {}, which Tegula lacks", info.dtype))),
+        }
+    }
+
+    /// A tensor that must have this shape, converted to `elem`.
+    pub fn tensor_as(&self, name: &str, elem: Elem, shape: &[usize]) -> Result<Tensor> {
+        let tensor = self.tensor(name)?;
+        if tensor.shape != shape {
+            let (expected, found) = (type_name(elem, shape), type_name(tensor.elem, &tensor.shape));
+            return Err(Error::data(format!("`{name}`: expected {expected}, found {found}")));
+        }
+        convert::convert(tensor, elem).map_err(|error| error.within(format!("`{name}`")))
+    }
+}
+
+/// The bytes of a file that holds these tensors.
+#[cfg(feature = "cli")]
+pub fn encode<'a>(tensors: impl IntoIterator<Item = (&'a str, &'a Tensor)>) -> std::io::Result<Vec<u8>> {
+    let view = |tensor: &'a Tensor| {
+        safetensors::tensor::TensorView::new(dtype(tensor.elem), tensor.shape.clone(), &tensor.bytes)
+    };
+    let views: Result<Vec<_>, _> =
+        tensors.into_iter().map(|(name, tensor)| Ok((name, view(tensor)?))).collect();
+    views.and_then(|views| safetensors::serialize(views, None)).map_err(std::io::Error::other)
+}
