@@ -6,6 +6,7 @@
 #![cfg(unix)]
 
 mod case;
+mod corners;
 mod machines;
 mod random;
 mod tiles;
@@ -14,6 +15,7 @@ use tegula_backends::cpu;
 use tegula_ir::target::Isa;
 
 use case::Case;
+use corners::corners_are_right;
 use random::Generator;
 use tiles::tiles_are_right;
 
@@ -68,4 +70,4 @@ macro_rules! on_every_isa {
     )*};
 }
 
-on_every_isa!(random_strips, tiles_are_right);
+on_every_isa!(random_strips, corners_are_right, tiles_are_right);
