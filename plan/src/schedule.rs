@@ -224,6 +224,31 @@ impl Phase {
     pub fn is_empty(&self) -> bool {
         self.actions.len() <= 2
     }
+
+    /// The buffers that one of its actions uses, apart from those of the blocks that it owns.
+    pub fn buffers(&self, action: &Action) -> Vec<BufferId> {
+        match action {
+            Action::Kernel { buffers, .. } => buffers.iter().map(|view| view.buffer).collect(),
+            Action::Copy { from, to } => vec![from.buffer, to.buffer],
+            Action::Save(save) => {
+                save.elements.iter().map(|some| some.0.buffer).chain([save.state.buffer]).collect()
+            }
+            Action::Call { operands, .. } => {
+                operands.args.iter().chain(&operands.results).map(|operand| operand.view.buffer).collect()
+            }
+            Action::Assert { condition, .. }
+            | Action::When { condition, .. }
+            | Action::Tested { condition, .. } => {
+                vec![condition.buffer]
+            }
+            Action::Repeat(repeat) => {
+                let Loop { start, end, counter, swaps, .. } = &self.loops[*repeat as usize];
+                let swapped = swaps.iter().flat_map(|swap| [swap.current, swap.next]);
+                swapped.chain([start.buffer, end.buffer, counter.buffer]).collect()
+            }
+            Action::Begin | Action::Round(_) | Action::End(_) | Action::Finish => Vec::new(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -50,13 +50,20 @@ pub(crate) struct Seat {
 }
 
 impl Seat {
-    pub fn new(plan: &Plan, runtime: &Runtime) -> Result<Seat> {
+    fn new(plan: &Plan, runtime: &Runtime) -> Result<Seat> {
         let homes = (0..).zip(plan.schedule().buffers.iter().map(|buffer| buffer.home));
         Ok(Seat {
             binding: Binding::new(plan),
             runner: Runner::new(plan, Stage::Main, plan.prepared(runtime)?, runtime)?,
             ports: homes.filter(|(_, home)| matches!(home, Home::Input(_) | Home::Output(_))).collect(),
         })
+    }
+
+    /// Another, with the same extern tasks and options.
+    pub fn duplicate(&self) -> Result<Seat> {
+        let mut seat = Seat::new(self.runner.frame.plan(), self.runner.runtime())?;
+        seat.runner.copy_options(&self.runner);
+        Ok(seat)
     }
 
     /// Checks the arguments, and runs on them.
@@ -197,6 +204,12 @@ impl Instance {
     /// Says whether runs record a [`trace`](Instance::trace), for which they allocate.
     pub fn set_tracing(&mut self, on: bool) {
         self.seat.runner.frame.watch.tracing = on;
+    }
+
+    /// Rehearses a busy core: worker 1 takes twice as long over everything.
+    #[doc(hidden)]
+    pub fn slow_a_worker(&mut self) {
+        self.seat.runner.frame.watch.slow_lane = Some(1);
     }
 
     /// Each piece of work of the latest run, in the order in which they started. A worker keeps its

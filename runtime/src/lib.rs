@@ -43,6 +43,7 @@ mod runner;
 mod runtime;
 mod signature;
 mod state;
+mod stream;
 mod sync;
 mod tensor;
 mod tuning;
@@ -57,6 +58,7 @@ pub use loader::Loader;
 pub use plan::Plan;
 pub use runtime::{Policy, Runtime, RuntimeBuilder};
 pub use signature::{Axis, DimInfo, ExternInfo, Signature, TensorInfo};
+pub use stream::Turn;
 pub use tegula_plan::Elem;
 pub use tensor::{Element, Input, Output};
 

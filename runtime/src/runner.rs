@@ -90,6 +90,12 @@ impl Runner {
         (self.lanes, self.team, self.aim) = (threads.clamp(1, self.frame.lanes()), None, None);
     }
 
+    /// Takes another's extern tasks, its share of the workers, and what it watches for.
+    pub fn copy_options(&mut self, other: &Runner) {
+        self.frame.copy_options(&other.frame);
+        (self.priority, self.lanes, self.team, self.aim) = (other.priority, other.lanes, None, None);
+    }
+
     pub fn supply(&mut self, name: &str, task: Task) {
         self.frame.supply(name, task);
         self.forget();

@@ -22,6 +22,16 @@ struct Entry {
     offsets: [u64; 2],
 }
 
+impl Entry {
+    fn is_replaced(&self) -> bool {
+        self.offsets[0] != self.offsets[1]
+    }
+
+    fn stride(&self) -> u64 {
+        self.bytes.next_multiple_of(ALIGNMENT) as u64
+    }
+}
+
 pub(crate) struct States {
     plan: Plan,
     pages: Pages,
@@ -110,5 +120,66 @@ impl States {
             }
         };
         Err(error.at(format_args!("state `{}`", self.plan.signature().states[at])))
+    }
+}
+
+/// States for several runs in flight. One that is replaced whole gets a buffer for each, and one more,
+/// so that the value before any run that may yet fail is still there.
+pub(crate) struct Ring<'a> {
+    states: &'a mut States,
+    spare: Pages,
+    /// For each state, where its buffers beyond its own two start.
+    spare_starts: Vec<u64>,
+    length: u64,
+}
+
+impl<'a> Ring<'a> {
+    pub fn new(states: &'a mut States, in_flight: usize) -> Result<Ring<'a>> {
+        let (length, mut bytes) = (in_flight as u64 + 1, 0);
+        let start = |entry: &Entry| {
+            let start = bytes;
+            bytes += if entry.is_replaced() { (length - 2) * entry.stride() } else { 0 };
+            start
+        };
+        let spare_starts = states.entries.iter().map(start).collect();
+        Ok(Ring { spare: Pages::touched(bytes, "the state")?, states, spare_starts, length })
+    }
+
+    /// Where a state is when `run` starts.
+    fn address(&self, state: usize, run: u64) -> *mut u8 {
+        let entry = &self.states.entries[state];
+        match if entry.is_replaced() { run % self.length } else { 0 } {
+            own @ 0..2 => self.states.pages.at(entry.offsets[own as usize]),
+            spare => self.spare.at(self.spare_starts[state] + (spare - 2) * entry.stride()),
+        }
+    }
+
+    pub fn attach(&self, frame: &Frame, run: u64) {
+        for &(buffer, state, which) in &self.states.buffers {
+            frame.set_address(buffer, self.address(state, run + which as u64));
+        }
+    }
+
+    /// A state as `run` will find it.
+    ///
+    /// # Safety
+    /// No run may write to the state while the result is in use.
+    pub unsafe fn get(&self, name: &str, run: u64) -> Result<Input<'_>> {
+        let state = self.states.position(name)?;
+        let entry = &self.states.entries[state];
+        // SAFETY: the buffer is that long; and the caller's promise.
+        Ok(unsafe { Input::from_raw(entry.elem, self.address(state, run), entry.bytes) }
+            .with_shape(&entry.shape))
+    }
+
+    /// Leaves the states as they are after this many runs.
+    pub fn finish(self, runs: u64) {
+        for (state, entry) in self.states.entries.iter().enumerate() {
+            let (last, first) = (self.address(state, runs), self.address(state, 0));
+            if last != first {
+                // SAFETY: they are two buffers of that length, and the runs that borrowed `self` are over.
+                unsafe { first.copy_from_nonoverlapping(last, entry.bytes) };
+            }
+        }
     }
 }

@@ -40,10 +40,14 @@ impl Bell {
         }
     }
 
+    pub fn is_asleep(&self) -> bool {
+        self.asleep.load(Relaxed)
+    }
+
     /// Marks the thread as awake, and says whether it was asleep.
     #[inline]
     pub fn claim(&self) -> bool {
-        self.asleep.load(Relaxed) && self.asleep.swap(false, AcqRel)
+        self.is_asleep() && self.asleep.swap(false, AcqRel)
     }
 
     /// Wakes the thread, and says whether it was asleep.

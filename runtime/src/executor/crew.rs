@@ -131,7 +131,18 @@ impl Crew {
                 jobs.extend(listed.iter().filter_map(|job| Some((job.clone(), job.seating.lane(worker)?))));
             }
             let running = || jobs.iter().filter(|(job, _)| job.running.load(Relaxed));
-            if running().any(|(job, lane)| job.serve(*lane, patience.is_over(), self)) {
+            // The job that this worker serves may keep it for long, so no other must count on it.
+            let serve = |(at, (job, lane)): (usize, &(Arc<Job>, usize))| {
+                let others = || jobs.iter().enumerate().filter(move |(other, _)| *other != at);
+                job.running.load(Relaxed)
+                    && job.serve(*lane, patience.is_over(), self, || {
+                        if jobs.len() > 1 {
+                            bell::publish();
+                            others().for_each(|(_, (other, _))| other.hand_over());
+                        }
+                    })
+            };
+            if jobs.iter().enumerate().any(serve) {
                 patience.renew();
             } else if patience.is_over() {
                 let work = || {

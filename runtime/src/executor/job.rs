@@ -129,7 +129,7 @@ impl Job {
                 // It still does a chunk each time round, in case the other job is waiting for this one.
                 sync::stand_aside();
             }
-            if self.serve(0, patience.is_over(), crew) {
+            if self.serve(0, patience.is_over(), crew, || ()) {
                 patience.renew();
             } else if patience.is_over() {
                 self.caller.sleep_unless(|| self.done.load(Acquire) || self.has_work(0));
@@ -141,17 +141,20 @@ impl Job {
     }
 
     /// Finds something for `lane`'s thread to do, and follows on from it. Says whether it found any.
-    /// A thread that is `tired` is about to sleep, and takes all that it may.
-    pub fn serve(&self, lane: usize, tired: bool, crew: &Arc<Crew>) -> bool {
+    /// A thread that is `tired` is about to sleep, and takes all that it may. It calls `found` first.
+    pub fn serve(&self, lane: usize, tired: bool, crew: &Arc<Crew>, found: impl FnOnce()) -> bool {
         let me = Hand { job: self, crew, lane };
         let Some(claim) = me.find(tired) else { return false };
+        found();
         me.pursue(claim);
-        if lane != 0 && self.outranked.load(Relaxed) {
-            // This thread may not be back soon for what it leaves.
-            bell::publish();
+        true
+    }
+
+    /// Wakes the caller if there is work, for a worker that may go to another job and not come back.
+    pub fn hand_over(&self) {
+        if self.caller.is_asleep() && self.has_work(0) {
             self.caller.ring();
         }
-        true
     }
 
     /// Whether a tired thread would find something.

@@ -19,6 +19,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::executor::Work;
 use crate::memory::Pages;
 use crate::plan::{Plan, Stage};
+use crate::stream::Pass;
 use control::Counter;
 use undo::UndoLog;
 pub use watch::Event;
@@ -173,6 +174,14 @@ impl Frame {
         }
     }
 
+    pub fn copy_options(&mut self, other: &Frame) {
+        self.tasks.clone_from(&other.tasks);
+        let Watch { timeout, token, tracing, slow_lane, .. } = &other.watch;
+        let watch = &mut self.watch;
+        (watch.timeout, watch.token, watch.tracing, watch.slow_lane) =
+            (*timeout, token.clone(), *tracing, *slow_lane);
+    }
+
     pub fn is_supplied(&self, task: u32) -> bool {
         self.tasks[task as usize].is_some()
     }
@@ -227,12 +236,16 @@ impl Frame {
             warnings.extend(notes.warnings.drain(..).map(|(_, warning)| warning));
         }
         *self.failed.get_mut() = false;
+        if self.watch.pass.as_ref().is_some_and(|pass| !pass.settle(notes.failure.is_none())) {
+            notes.failure.get_or_insert_with(|| (0, watch::overtaken()));
+        }
         let Some((_, error)) = notes.failure.take() else {
             self.undo.clear();
             return Ok(());
         };
         // SAFETY: what was saved is part of the states, which are attached until the run is over.
         unsafe { self.undo.restore() };
+        self.watch.pass.iter().for_each(Pass::end);
         Err(error)
     }
 

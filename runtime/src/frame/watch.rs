@@ -1,5 +1,5 @@
-//! All that needs a clock or a check around each node: time-outs, cancellation, deadlines, traces and
-//! samples. A run that needs none of them pays for one test of a flag.
+//! All that needs a clock or a check around each node: time-outs, cancellation, deadlines, traces,
+//! samples and a stream's gates. A run that needs none of them pays for one test of a flag.
 
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
@@ -13,6 +13,8 @@ use tegula_plan::{Action, NodeId, Phase};
 use super::Frame;
 use crate::cancel::CancelToken;
 use crate::error::{Error, ErrorKind};
+
+use crate::stream::Pass;
 
 const MOST_RECORDS: usize = 1_000_000;
 
@@ -61,6 +63,9 @@ pub(crate) struct Watch {
     pub timeout: Option<Duration>,
     pub token: Option<CancelToken>,
     pub tracing: bool,
+    /// A lane that is to work at half speed.
+    pub slow_lane: Option<usize>,
+    pub pass: Option<Pass>,
     has_deadlines: bool,
     sampling: bool,
     /// When this run started, if anything needs to know.
@@ -76,6 +81,8 @@ impl Watch {
             timeout: None,
             token: None,
             tracing: false,
+            slow_lane: None,
+            pass: None,
             has_deadlines: phase.nodes.iter().any(|node| node.deadline_ns.is_some()),
             sampling: false,
             started: None,
@@ -93,9 +100,10 @@ impl Watch {
                 .for_each(|lane| lane.get_mut().unwrap_or_else(PoisonError::into_inner).clear());
         }
         self.sampling = sampling;
-        self.started =
-            (sampling || self.tracing || self.has_deadlines || self.timeout.is_some()).then(Instant::now);
-        self.active = self.started.is_some() || self.token.is_some();
+        let is_timed = sampling || self.tracing || self.has_deadlines || self.timeout.is_some();
+        self.started = (is_timed || self.slow_lane.is_some()).then(Instant::now);
+        self.active = self.started.is_some() || self.token.is_some() || self.pass.is_some();
+        self.pass.iter().for_each(Pass::begin);
     }
 
     #[inline]
@@ -122,54 +130,78 @@ impl Watch {
     }
 }
 
+/// Why a frame of a stream stops when an earlier one has failed.
+pub(super) fn overtaken() -> Error {
+    Error::new(ErrorKind::Cancelled, "an earlier frame of the stream failed")
+}
+
 impl Frame {
     #[inline(never)]
     pub(super) fn act_watched(&self, node: NodeId, tiles: Range<i64>, lane: usize) -> Option<NodeId> {
         let (phase, watch) = (self.phase(), &self.watch);
         let action = &phase.actions[node as usize];
-        let end = tiles.end.min(self.tiles(action).unwrap_or(1));
+        let total = self.tiles(action).unwrap_or(1);
+        let tiles = tiles.start..tiles.end.min(total);
+        if watch.pass.as_ref().is_some_and(|pass| !self.failed.load(Relaxed) && !pass.enter(node)) {
+            self.fail(NodeId::MAX, overtaken());
+        }
+        let (exit, time) = self.act_in_pieces(node, tiles.clone(), lane);
+        let Some(time) = time else { return exit };
+
+        if watch.sampling {
+            let sample = &watch.samples[node as usize];
+            sample.nanoseconds.fetch_add((time.end - time.start).as_nanos() as u64, Relaxed);
+            sample.pieces.fetch_add((tiles.end - tiles.start) as u64, Relaxed);
+        }
+        if let Some(done) = exit {
+            self.check_deadline(done, time.end);
+            if let Some(pass) = watch.pass.as_ref().filter(|_| !self.failed.load(Relaxed)) {
+                pass.leave(done, tiles.end - tiles.start, total);
+            }
+        }
+        if watch.tracing && phase.nodes[node as usize].step.is_some() {
+            let supplied = matches!(action, Action::Call { .. }) && exit == Some(node);
+            let mut records = watch.records[lane].lock().unwrap_or_else(PoisonError::into_inner);
+            if records.len() < MOST_RECORDS {
+                records.push(Record { node, supplied, time });
+            }
+        }
+        exit
+    }
+
+    /// Acts, and looks between pieces for a reason to stop. Gives the exit, and the time that it took
+    /// unless the run had failed.
+    fn act_in_pieces(
+        &self,
+        node: NodeId,
+        tiles: Range<i64>,
+        lane: usize,
+    ) -> (Option<NodeId>, Option<Range<Duration>>) {
+        let watch = &self.watch;
         let can_stop = watch.token.is_some() || watch.timeout.is_some();
         let stride = if can_stop { self.cuts[node as usize].tiles_per_check } else { i64::MAX };
-
-        let mut time = watch.now()..Duration::ZERO;
-        let (mut first, mut now) = (tiles.start, time.start);
-        let (exit, skipped) = loop {
+        let start = watch.now();
+        let (mut first, mut now) = (tiles.start, start);
+        loop {
             if !self.failed.load(Relaxed)
                 && let Some(error) = watch.interruption(now)
             {
                 self.fail(NodeId::MAX, error);
             }
-            let (last, skipped) = (first.saturating_add(stride).min(end), self.failed.load(Relaxed));
-            let exit = self.act(phase, node, first..last, lane);
+            let (last, skipped) = (first.saturating_add(stride).min(tiles.end), self.failed.load(Relaxed));
+            let exit = self.act(self.phase(), node, first..last, lane);
             (first, now) = (last, watch.now());
-            if first >= end || skipped {
-                break (exit, skipped);
+            if skipped {
+                return (exit, None);
             }
-        };
-        time.end = now;
-        if skipped {
-            return exit;
-        }
-
-        if watch.sampling {
-            let sample = &watch.samples[node as usize];
-            sample.nanoseconds.fetch_add((time.end - time.start).as_nanos() as u64, Relaxed);
-            sample.pieces.fetch_add((end - tiles.start) as u64, Relaxed);
-        }
-        if watch.has_deadlines {
-            exit.into_iter().for_each(|done| self.check_deadline(done, now));
-        }
-        if watch.tracing && phase.nodes[node as usize].step.is_some() {
-            let mut records = watch.records[lane].lock().unwrap_or_else(PoisonError::into_inner);
-            if records.len() < MOST_RECORDS {
-                records.push(Record {
-                    node,
-                    supplied: matches!(action, Action::Call { .. }) && exit == Some(node),
-                    time,
-                });
+            if first >= tiles.end {
+                let end = if watch.slow_lane == Some(lane) { now + (now - start) } else { now };
+                while now < end {
+                    now = watch.now();
+                }
+                return (exit, Some(start..now));
             }
         }
-        exit
     }
 
     fn check_deadline(&self, done: NodeId, now: Duration) {
