@@ -32,3 +32,10 @@ mod report;
 pub use compiler::{Compiled, Compiler, Effort, Objective};
 pub(crate) use error::Result;
 pub use error::{Error, ErrorKind};
+
+/// The compiler's stages, for this project's own tests. None of it is stable.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::compiler::{guarded, plan};
+    pub use crate::machine::host::isa as host_isa;
+}

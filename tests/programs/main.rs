@@ -1,0 +1,9 @@
+//! Whole programs, run by the interpreter and by every kind of code that this CPU can run.
+
+mod graphs;
+mod guarded;
+mod paths;
+mod pitfalls;
+mod random;
+mod realistic;
+mod worked;

@@ -1,0 +1,254 @@
+//! The ways to run a program: the interpreter, and each instruction set, fused and unfused.
+
+use std::fmt;
+use std::sync::LazyLock;
+
+use tegula_backends::{assemble, cpu};
+use tegula_ir::graph::Graph;
+use tegula_ir::interpret::{self, Interpreter};
+use tegula_ir::machine::Machine;
+use tegula_ir::scalar::{Elem, Scalar, cast};
+use tegula_ir::strip;
+use tegula_ir::target::Isa;
+use tegula_ir::tensor::{Tensor, element_count};
+use tegula_lang::{Options, Program};
+use tegula_passes::schedule;
+use tegula_plan::{Contents, WeightData};
+use tegula_runtime::{ErrorKind, Input, Instance, Output, Plan, Runtime};
+
+use crate::guarded::Guarded;
+
+/// What one run gave.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Outcome {
+    /// The outputs, or the message of an assertion that failed.
+    pub outputs: Result<Vec<Tensor>, String>,
+    pub states: Vec<Tensor>,
+}
+
+/// A pipeline with its weights, and the inputs of each run of one instance.
+pub struct Trial {
+    pub graph: Graph,
+    pub weights: Vec<Tensor>,
+    pub runs: Vec<Vec<Tensor>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Path {
+    pub isa: Isa,
+    pub is_fused: bool,
+    /// Plans for tiny caches, so that small tensors are cut into many tiles and blocks.
+    pub is_cramped: bool,
+}
+
+impl fmt::Display for Path {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let caches = if self.is_cramped { ", tiny caches" } else { "" };
+        write!(f, "{:?}, {}{caches}", self.isa, if self.is_fused { "fused" } else { "unfused" })
+    }
+}
+
+impl Path {
+    /// Each instruction set of this CPU, fused and unfused.
+    pub fn all(is_cramped: bool) -> Vec<Path> {
+        let levels = match tegula::internal::host_isa() {
+            Isa::Aarch64 => vec![Isa::Aarch64],
+            best => [Isa::Sse42, Isa::Avx2, Isa::Avx512].into_iter().filter(|&isa| isa <= best).collect(),
+        };
+        levels
+            .into_iter()
+            .rev()
+            .flat_map(|isa| [false, true].map(|is_fused| Path { isa, is_fused, is_cramped }))
+            .collect()
+    }
+
+    /// Workers cost nothing to wake on it, so that even small kernels are shared among them.
+    fn machine(self) -> Machine {
+        let mut machine = Machine::with_cpu("test", 4);
+        for device in machine.devices.values_mut() {
+            (device.launch_ns, device.wake_ns, device.vector_bits) = (0, 0, self.isa.vector_bits());
+            if self.is_cramped {
+                device.cache_bytes = [2 << 10, 8 << 10, 32 << 10];
+            }
+        }
+        machine
+    }
+}
+
+pub fn elaborate(text: &str, options: &Options) -> Result<Graph, String> {
+    let program =
+        Program::load(&vec![("test.tg", text)], "test.tg".as_ref()).map_err(|errors| errors.to_string())?;
+    let (graph, _warnings) = program.elaborate(options).map_err(|errors| errors.to_string())?;
+    graph.verify()?;
+    Ok(graph)
+}
+
+pub fn tensor(elem: Elem, shape: &[usize], values: impl IntoIterator<Item = impl Into<f64>>) -> Tensor {
+    let (mut tensor, mut count) = (Tensor::zeros(elem, shape.to_vec()), 0);
+    for value in values {
+        tensor.set(count, cast(elem, Scalar::f64(value.into())));
+        count += 1;
+    }
+    assert_eq!(count, tensor.len(), "the values must fill {shape:?}");
+    tensor
+}
+
+pub fn numbers(tensor: &Tensor) -> Vec<f64> {
+    tensor.iter().map(|value| f64::from_bits(cast(Elem::F64, value).bits)).collect()
+}
+
+impl Trial {
+    pub fn interpret(&self) -> Result<Vec<Outcome>, String> {
+        let mut interpreter =
+            Interpreter::new(&self.graph, self.weights.clone()).map_err(|error| error.to_string())?;
+        let run = |inputs: &Vec<Tensor>| {
+            let outputs = match interpreter.run(inputs) {
+                Ok(outputs) => Ok(outputs),
+                Err(error @ interpret::Error::Assert { .. }) => Err(error.to_string()),
+                Err(error) => return Err(error.to_string()),
+            };
+            Ok(Outcome {
+                outputs,
+                states: (0..self.graph.states.len()).map(|n| interpreter.state(n).clone()).collect(),
+            })
+        };
+        self.runs.iter().map(run).collect()
+    }
+
+    /// Compiles, and runs on one thread and on three, which must give the same bits. Shows each
+    /// kernel's strips to `inspect`.
+    pub fn execute(&self, path: Path, inspect: impl Fn(&strip::Program)) -> Result<Vec<Outcome>, String> {
+        static RUNTIMES: LazyLock<[Runtime; 2]> =
+            LazyLock::new(|| [1, 3].map(|n| Runtime::builder().threads(n).build()));
+        let plan =
+            tegula::internal::guarded(|| self.compile(path, inspect)).map_err(|error| error.to_string())?;
+        let (alone, shared) = (self.run(&plan, &RUNTIMES[0], true)?, self.run(&plan, &RUNTIMES[1], false)?);
+        let is_same = |(a, b): (&Outcome, &Outcome)| {
+            a.states == b.states && a.outputs.as_ref().ok() == b.outputs.as_ref().ok()
+        };
+        if alone.iter().zip(&shared).all(is_same) {
+            Ok(alone)
+        } else {
+            Err("one thread and three give different bits".into())
+        }
+    }
+
+    fn compile(&self, path: Path, inspect: impl Fn(&strip::Program)) -> Result<Plan, tegula::Error> {
+        let options = schedule::Options { no_fuse: !path.is_fused, ..schedule::Options::default() };
+        let planned = tegula::internal::plan(self.graph.clone(), path.machine(), path.isa, &options)?;
+        let mut code = Vec::new();
+        for (_, kernel) in planned.kernels.iter() {
+            let program = planned.lower(kernel)?;
+            inspect(&program);
+            code.push(cpu::compile(&program, path.isa).unwrap());
+        }
+        let section = assemble::section(
+            &planned.graph,
+            &planned.machine,
+            &planned.schedule,
+            &planned.kernels,
+            &code,
+            path.isa,
+        );
+        let weights = self.graph.weights.iter().zip(&self.weights).map(|(weight, tensor)| WeightData {
+            file: None,
+            key: weight.key.clone(),
+            elem: assemble::elem(tensor.elem),
+            shape: tensor.shape.iter().map(|&extent| extent as u64).collect(),
+            bytes: &tensor.bytes,
+        });
+        let signature = assemble::signature(&self.graph);
+        let contents = Contents {
+            signature,
+            sections: vec![section],
+            recipe: Vec::new(),
+            weights: weights.collect(),
+            beside: None,
+        };
+        // SAFETY: the compiler has just made these bytes.
+        Ok(unsafe { Plan::from_bytes(&tegula_plan::write(&contents).plan) }?)
+    }
+
+    fn run(&self, plan: &Plan, runtime: &Runtime, is_guarded_above: bool) -> Result<Vec<Outcome>, String> {
+        let mut instance = Instance::new(plan, runtime).map_err(|error| error.to_string())?;
+        self.runs.iter().map(|inputs| self.run_once(&mut instance, inputs, is_guarded_above)).collect()
+    }
+
+    fn run_once(
+        &self,
+        instance: &mut Instance,
+        tensors: &[Tensor],
+        is_guarded_above: bool,
+    ) -> Result<Outcome, String> {
+        let graph = &self.graph;
+        let place = |tensor: &Tensor| {
+            let mut memory = Guarded::new(tensor.bytes.len(), is_guarded_above);
+            memory.bytes_mut().copy_from_slice(&tensor.bytes);
+            memory
+        };
+        let given: Vec<_> = tensors.iter().map(place).collect();
+        let input = |(memory, tensor): (_, _)| {
+            let (memory, tensor): (&Guarded, &Tensor) = (memory, tensor);
+            Input::from_bytes(assemble::elem(tensor.elem), memory.bytes()).with_shape(&tensor.shape)
+        };
+        let inputs: Vec<_> = given.iter().zip(tensors).map(input).collect();
+        instance.resolve(&inputs).map_err(|error| error.to_string())?;
+
+        let elem = |n: usize| graph.values[graph.main.results[n]].ty.elem;
+        let shapes: Vec<_> = (0..graph.outputs.len()).map(|n| instance.output_shape(n).to_vec()).collect();
+        let room = |(n, shape): (usize, &Vec<usize>)| {
+            Guarded::new(element_count(shape) * elem(n).bytes(), is_guarded_above)
+        };
+        let mut taken: Vec<_> = shapes.iter().enumerate().map(room).collect();
+        let outputs = taken
+            .iter_mut()
+            .enumerate()
+            .map(|(n, memory)| Output::from_bytes(assemble::elem(elem(n)), memory.bytes_mut()));
+        let result = instance.run(&inputs, &mut outputs.collect::<Vec<_>>());
+
+        if !given.iter().chain(&taken).all(Guarded::is_intact) {
+            return Err("a byte outside a buffer was written".into());
+        }
+        if given.iter().zip(tensors).any(|(memory, tensor)| memory.bytes() != tensor.bytes) {
+            return Err("an input was written".into());
+        }
+        let output = |(n, shape)| Tensor { elem: elem(n), shape, bytes: Guarded::bytes(&taken[n]).to_vec() };
+        let outputs = match result {
+            Ok(()) => Ok(shapes.into_iter().enumerate().map(output).collect()),
+            Err(error) if error.kind() == ErrorKind::Assert => Err(error.to_string()),
+            Err(error) => return Err(error.to_string()),
+        };
+        let states = graph.states.iter().map(|state| {
+            let found = instance.state(&state.name).unwrap();
+            Tensor {
+                elem: graph.values[state.value].ty.elem,
+                shape: found.shape().to_vec(),
+                bytes: found.bytes().to_vec(),
+            }
+        });
+        Ok(Outcome { outputs, states: states.collect() })
+    }
+
+    /// Hands `check` the name of each path, the interpreter first, and what the runs gave there.
+    pub fn on_every_path(&self, check: impl Fn(&str, &[Outcome])) {
+        let name = &self.graph.name;
+        check(&format!("{name}, interpreted"), &self.interpret().unwrap());
+        let cramped = Path::all(true).into_iter().filter(|path| path.is_fused).take(1);
+        for path in Path::all(false).into_iter().chain(cramped) {
+            let outcomes =
+                self.execute(path, |_| ()).unwrap_or_else(|fault| panic!("{name}, {path}: {fault}"));
+            check(&format!("{name}, {path}"), &outcomes);
+        }
+    }
+}
+
+/// Panics unless each number is the expected one, within `tolerance` of its magnitude plus one.
+pub fn assert_near(context: &str, found: &[f64], expected: &[f64], tolerance: f64) {
+    assert_eq!(found.len(), expected.len(), "{context}: the number of elements");
+    for (at, (&a, &b)) in found.iter().zip(expected).enumerate() {
+        let is_near = a == b
+            || (a.is_nan() && b.is_nan())
+            || (b.is_finite() && (a - b).abs() <= tolerance * (1.0 + b.abs()));
+        assert!(is_near, "{context}: element {at} is {a}, and should be {b}");
+    }
+}

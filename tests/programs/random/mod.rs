@@ -1,0 +1,70 @@
+//! Seeded random programs must give the interpreter's results on every path.
+//!
+//! `TG_FIRST_SEED` and `TG_SEEDS` choose the programs. Even seeds use exact arithmetic and must match
+//! bit for bit; odd ones must lie within an error bound that the generator works out. A failure prints
+//! its seed and a shrunken program, and `TG_SHOW_PROGRAMS=1` prints each program before it runs.
+
+mod case;
+mod compare;
+mod coverage;
+mod generate;
+mod num;
+mod shrink;
+
+use std::io::Write;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use compare::Failure;
+use coverage::Coverage;
+
+use crate::paths::Path;
+
+const USUAL_SEEDS: u64 = 1000;
+/// The search ends after this many failures.
+const MOST_FAILURES: usize = 5;
+
+fn setting(name: &str) -> Option<u64> {
+    std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
+}
+
+/// Writes past the test harness's capture, which a crash in generated code would lose.
+fn report(text: &str) {
+    writeln!(std::io::stderr().lock(), "{text}").unwrap();
+}
+
+fn try_seed(seed: u64, coverage: &Coverage) -> Result<(), String> {
+    let case = generate::generate(seed);
+    if setting("TG_SHOW_PROGRAMS").is_some() {
+        report(&format!("// seed {seed}\n{case}"));
+    }
+    compare::compare(&case, &Path::all(seed % 4 >= 2), Some(coverage)).map_err(|failure| {
+        let (small, Failure { path, message, .. }) = shrink::shrink(case, failure);
+        let path = path.map_or("before compiling".into(), |path| path.to_string());
+        format!("// seed {seed}, {path}: {message}\n{small}")
+    })
+}
+
+#[test]
+fn random_programs_agree_on_every_path() {
+    let (first, count) = (setting("TG_FIRST_SEED").unwrap_or(0), setting("TG_SEEDS").unwrap_or(USUAL_SEEDS));
+    let (next, failures, coverage) = (AtomicU64::new(first), Mutex::new(Vec::new()), Coverage::default());
+    let work = || {
+        loop {
+            let seed = next.fetch_add(1, Ordering::Relaxed);
+            if seed >= first + count || failures.lock().unwrap().len() >= MOST_FAILURES {
+                break;
+            }
+            if let Err(failure) = try_seed(seed, &coverage) {
+                report(&failure);
+                failures.lock().unwrap().push(seed);
+            }
+        }
+    };
+    let workers = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| (0..workers).for_each(|_| drop(scope.spawn(work))));
+    assert_eq!(*failures.lock().unwrap(), [0; 0], "these seeds fail");
+    if count >= USUAL_SEEDS {
+        assert_eq!(coverage.missing(), [""; 0], "no program reached these");
+    }
+}
