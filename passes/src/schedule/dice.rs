@@ -3,14 +3,20 @@
 pub struct Dice(fastrand::Rng);
 
 impl Dice {
-    pub fn new() -> Dice {
-        Dice(fastrand::Rng::with_seed(1))
+    pub fn new(seed: u64) -> Dice {
+        Dice(fastrand::Rng::with_seed(seed))
     }
 
     /// A number from 0 up to, but not including, `limit`.
     #[inline]
     pub fn below(&mut self, limit: usize) -> usize {
         self.0.u32(..limit as u32) as usize
+    }
+
+    /// True this many times in a hundred.
+    #[inline]
+    pub fn percent(&mut self, chance: usize) -> bool {
+        self.below(100) < chance
     }
 
     /// Roughly exponential with a mean of 1. A library's logarithm may round differently from one

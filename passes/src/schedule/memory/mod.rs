@@ -5,6 +5,7 @@
 
 mod pack;
 mod reuse;
+mod skyline;
 
 use cranelift_entity::{EntityRef, PrimaryMap, SecondaryMap};
 use indexmap::IndexMap;

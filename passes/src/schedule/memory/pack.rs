@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::skyline::Skyline;
 use crate::schedule::Effort;
-use crate::schedule::dice::Dice;
 
 /// Needed from slot `start` up to, but not including, slot `end`.
 #[derive(Clone, Copy, Debug)]
@@ -14,8 +14,8 @@ pub struct Piece {
     pub bytes: u64,
 }
 
-/// Above this many pairs of pieces that are needed at once, only the linear method is tried.
-const MOST_PAIRS: usize = 2_000_000;
+/// Stacking takes up to quadratic time, so more pieces than this are only allocated in time order.
+const MOST_STACKED: usize = 4096;
 
 /// A gap to the lower bound that is not worth a search.
 const NEGLIGIBLE_BYTES: u64 = 4096;
@@ -28,30 +28,29 @@ pub fn extent(pieces: &[Piece], offsets: &[u64]) -> u64 {
 pub fn pack(pieces: &[Piece], effort: Effort) -> Vec<u64> {
     let bound = lower_bound(pieces);
     let mut best = in_time_order(pieces);
-    if extent(pieces, &best) == bound {
+    let count = pieces.len();
+    if extent(pieces, &best) == bound || count > MOST_STACKED {
         return best;
     }
-    let Some(mut packer) = FirstFit::new(pieces) else { return best };
-    let mut order: Vec<usize> = (0..pieces.len()).collect();
-    order.sort_by_key(|&at| Reverse(pieces[at].bytes));
-    let work = if effort == Effort::High { 1_000_000_000 } else { 50_000_000 };
-    let rounds = (work / packer.size()).min(4 * pieces.len() * pieces.len()).max(1);
-    let mut dice = Dice::new();
-    for _ in 0..rounds {
-        let offsets = packer.place(&order);
+    let mut offer = |offsets: Vec<u64>| {
         if extent(pieces, &offsets) < extent(pieces, &best) {
-            best.clone_from(&offsets);
+            best = offsets;
         }
-        let height = extent(pieces, &best);
-        if height <= bound + (bound / 64).max(NEGLIGIBLE_BYTES) {
-            break;
+        extent(pieces, &best)
+    };
+    let mut skyline = Skyline::new(pieces);
+    offer(skyline.stack_by(|piece| (piece.bytes, piece.end - piece.start)));
+    let height = offer(skyline.stack_by(|piece| (piece.end - piece.start, piece.bytes)));
+
+    let (moves, good_enough) = match effort {
+        Effort::Normal => {
+            ((1_200_000 / count).min(count * count / 2), bound + (bound / 32).max(NEGLIGIBLE_BYTES))
         }
-        for position in 0..order.len() {
-            let at = order[position];
-            if offsets[at] + pieces[at].bytes >= height {
-                order[dice.below(position + 1)..=position].rotate_right(1);
-            }
-        }
+        Effort::High => ((20_000_000 / count).min(20 * count * count), bound),
+    };
+    // With less than two moves a piece, the search would find next to nothing.
+    if height > good_enough && moves >= 2 * count {
+        offer(skyline.anneal(moves, bound, good_enough));
     }
     best
 }
@@ -117,58 +116,5 @@ impl Holes {
         below.map(|below| self.remove(below));
         let end = self.remove(end).unwrap_or(end);
         self.add(below.unwrap_or(start), end);
-    }
-}
-
-/// Puts pieces, in a given order, each at the lowest offset that is free throughout its span.
-struct FirstFit<'a> {
-    pieces: &'a [Piece],
-    /// For each piece, those that are needed at the same time.
-    neighbours: Vec<Vec<u32>>,
-}
-
-impl<'a> FirstFit<'a> {
-    fn new(pieces: &'a [Piece]) -> Option<FirstFit<'a>> {
-        let mut order: Vec<usize> = (0..pieces.len()).collect();
-        order.sort_by_key(|&at| pieces[at].start);
-        let meeting = |position: usize| {
-            let later = &order[position + 1..];
-            &later[..later.partition_point(|&other| pieces[other].start < pieces[order[position]].end)]
-        };
-        if (0..order.len()).map(|position| meeting(position).len()).sum::<usize>() > MOST_PAIRS {
-            return None;
-        }
-        let mut neighbours = vec![Vec::new(); pieces.len()];
-        for (position, &at) in order.iter().enumerate() {
-            for &other in meeting(position) {
-                neighbours[at].push(other as u32);
-                neighbours[other].push(at as u32);
-            }
-        }
-        Some(FirstFit { pieces, neighbours })
-    }
-
-    fn size(&self) -> usize {
-        self.neighbours.iter().map(|neighbours| 1 + neighbours.len()).sum()
-    }
-
-    fn place(&mut self, order: &[usize]) -> Vec<u64> {
-        let mut offsets = vec![u64::MAX; self.pieces.len()];
-        let mut taken = Vec::new();
-        for &at in order {
-            taken.clear();
-            let placed = self.neighbours[at].iter().map(|&other| (offsets[other as usize], other));
-            taken.extend(placed.filter(|&(offset, _)| offset != u64::MAX));
-            taken.sort_unstable_by_key(|&(offset, _)| offset);
-            let mut lowest = 0;
-            for &(offset, other) in &taken {
-                if offset >= lowest + self.pieces[at].bytes {
-                    break;
-                }
-                lowest = lowest.max(offset + self.pieces[other as usize].bytes);
-            }
-            offsets[at] = lowest;
-        }
-        offsets
     }
 }

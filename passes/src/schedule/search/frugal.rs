@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::anneal::{Budget, anneal};
+use super::anneal::{Budget, Judge, anneal};
 use super::problem::{Problem, Solution};
 
 /// `solution` with its modes kept and its order changed, using up to `work` for the search.
@@ -12,7 +12,7 @@ pub fn reorder(problem: &Problem, solution: Solution, work: u64) -> Solution {
     let orders = [greedy(problem), depth_first(problem), (0..problem.jobs.len() as u32).collect()];
     let mut options = vec![solution.clone()];
     options.extend(orders.map(|order| Solution { order, ..solution.clone() }));
-    let best = options.into_iter().min_by_key(|option| gauge.cost(option)).unwrap_or(solution);
+    let best = options.into_iter().min_by_key(|option| gauge.full_cost(option)).unwrap_or(solution);
 
     let size = problem.size() + problem.temps.iter().map(|temp| temp.users.len() as u64).sum::<u64>();
     let bytes: u64 = problem.temps.iter().map(|temp| temp.bytes).sum();
@@ -21,8 +21,9 @@ pub fn reorder(problem: &Problem, solution: Solution, work: u64) -> Solution {
         heat: bytes as f64 / problem.temps.len().max(1) as f64 / 8.0,
         good_enough: 0,
         modes: false,
+        seed: 0,
     };
-    anneal(problem, best, &budget, |option, limit| Some(gauge.cost(option)).filter(|&cost| cost <= limit))
+    anneal(problem, best, &budget, &mut gauge)
 }
 
 /// Measures the bytes in use when jobs run one at a time.
@@ -36,9 +37,15 @@ impl<'a> Gauge<'a> {
     fn new(problem: &'a Problem<'a>) -> Gauge<'a> {
         Gauge { problem, positions: vec![0; problem.jobs.len()], changes: vec![0; problem.jobs.len() + 1] }
     }
+}
+
+impl Judge for Gauge<'_> {
+    fn culprits(&self, _: &Solution) -> Vec<u32> {
+        Vec::new()
+    }
 
     /// The peak, plus a little of the mean so that a move away from the peak can still be progress.
-    fn cost(&mut self, solution: &Solution) -> u64 {
+    fn cost(&mut self, solution: &Solution, _: usize, limit: u64) -> Option<u64> {
         solution
             .order
             .iter()
@@ -58,7 +65,7 @@ impl<'a> Gauge<'a> {
             peak = peak.max(live);
             total += live as f64;
         }
-        peak as u64 + (total / self.changes.len() as f64 / 8.0) as u64
+        Some(peak as u64 + (total / self.changes.len() as f64 / 8.0) as u64).filter(|&cost| cost <= limit)
     }
 }
 

@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use cranelift_entity::EntityRef;
-use smallvec::SmallVec;
+use rustc_hash::FxHashMap;
 
 use super::pool::Pool;
-use super::problem::{Edge, Job, Mode, Problem, Solution, transfer_ns};
+use super::problem::{Edge, Job, Mode, Problem, Solution, Tails, transfer_ns};
 
 /// Ranks are means, and this multiple of a mean of up to eight times is whole, so ties are exact.
 const SCALE: u128 = 840;
@@ -42,7 +42,7 @@ pub fn upward_ranks(problem: &Problem, deadlines: bool) -> Vec<u128> {
 }
 
 /// PEFT's ranks, from its optimistic cost table.
-pub fn optimistic_ranks(tails: &[SmallVec<[u64; 4]>]) -> Vec<u128> {
+pub fn optimistic_ranks(tails: &Tails) -> Vec<u128> {
     tails.iter().map(|tails| mean(tails.iter().copied())).collect()
 }
 
@@ -89,7 +89,7 @@ pub fn schedule(problem: &Problem, ranks: &[u128], penalty: impl Fn(usize, usize
 struct Links<'a> {
     problem: &'a Problem<'a>,
     lanes: Vec<Pool>,
-    arrivals: rustc_hash::FxHashMap<(u32, usize), u64>,
+    arrivals: FxHashMap<(u32, usize), u64>,
 }
 
 impl Links<'_> {

@@ -11,8 +11,16 @@ pub use pool::Pool;
 pub use problem::{Edge, Job, Mode, Problem, Routes, Solution, Temp, lane, transfer_ns};
 
 use super::{Effort, Objective};
-use anneal::{Budget, anneal};
+use anneal::{Budget, Judge, anneal};
+use problem::Tails;
 use timing::Timer;
+
+/// Annealing starts afresh after about this many moves for each job, as more do little good.
+const MOVES_PER_JOB: u64 = 2000;
+const MOST_RUNS: u64 = 16;
+
+/// The heat of successive runs, as multiples of the usual.
+const HEATS: [f64; 4] = [1.0, 2.0, 0.5, 4.0];
 
 /// What to search for, and how hard.
 #[derive(Clone, Copy)]
@@ -33,66 +41,97 @@ pub struct Outcome {
     pub workers_used: Vec<u32>,
 }
 
-/// The last job of `problem` must wait, directly or not, for all others.
 pub fn solve(problem: &Problem, goal: Goal) -> Outcome {
     let tails = problem.tails();
     let lower_bound = problem.lower_bound(&tails);
-    let mut timer = Timer::new(problem);
+    let (mut timer, ranks) = (Timer::new(problem, &tails), list::upward_ranks(problem, false));
+    let heft = list::schedule(problem, &ranks, |_, _| 0);
+    let mut search = Search { problem, cost: timer.full_cost(&heft), timer, best: heft, lower_bound };
+    search.by_lists(&ranks, &tails);
 
-    let ranks = list::upward_ranks(problem, false);
-    let mut best = list::schedule(problem, &ranks, |_, _| 0);
-    let mut cost = timer.full_cost(&best);
-    let mut consider = |make: &dyn Fn() -> Solution| {
-        if cost > lower_bound {
-            let other = make();
-            let other_cost = timer.full_cost(&other);
-            if other_cost < cost {
-                (best, cost) = (other, other_cost);
-            }
-        }
-    };
-    let modes = || problem.jobs.iter().flat_map(|job| job.modes.windows(2));
-    let placeable = modes().any(|pair| pair[0].device != pair[1].device);
-    if placeable {
-        consider(&|| list::schedule(problem, &list::optimistic_ranks(&tails), |job, mode| tails[job][mode]));
-        consider(&|| list::schedule(problem, &ranks, |job, mode| tails[job][mode]));
-        // Everything on its first device, which needs no transfers.
-        let away = |job: &Job, mode: usize| job.modes[mode].device != job.modes[0].device;
-        consider(&|| {
-            list::schedule(problem, &ranks, |job, mode| u64::MAX * u64::from(away(&problem.jobs[job], mode)))
-        });
-    }
-    if modes().any(|pair| pair[0].device == pair[1].device) {
-        // Many kernels side by side on a worker each, and not one after another on all of them.
-        let wide = |job: usize, mode: usize| problem.jobs[job].modes[mode].workers > 1;
-        consider(&|| list::schedule(problem, &ranks, |job, mode| u64::MAX * u64::from(wide(job, mode))));
-    }
-    if problem.jobs.iter().any(|job| job.deadline.is_some()) {
-        consider(&|| list::schedule(problem, &list::upward_ranks(problem, true), |_, _| 0));
-    }
-
-    timer.full_cost(&best);
-    let exact = goal.stated || goal.effort == Effort::High || !timer.meets_deadlines();
+    search.timer.full_cost(&search.best);
+    let exact = goal.stated || goal.effort == Effort::High || search.timer.lateness() > 0;
     let (work, moves_per_job) = match goal.effort {
-        Effort::High => (2_000_000_000, 200_000),
-        Effort::Normal if exact => (100_000_000, 10_000),
-        Effort::Normal => (1_000_000, 200),
+        Effort::High => (1_500_000_000, 500_000),
+        Effort::Normal if exact => (80_000_000, 30_000),
+        Effort::Normal => (500_000, 100),
     };
     let (work, jobs) = ((work as f64 * goal.share) as u64, problem.jobs.len() as u64);
+    let moves =
+        (work / problem.size()).min(moves_per_job * jobs).min(jobs.saturating_pow(4).saturating_mul(20));
     // The model is too rough to repay a better order on one device, or the last few per cent on several.
-    let good_enough = if exact { lower_bound } else { lower_bound + lower_bound / 16 };
-    let moves = (work / problem.size()).min(moves_per_job * jobs).min(100 * jobs.saturating_pow(3));
-    if (exact || placeable) && cost > good_enough && moves >= 4 * jobs {
-        let least: u64 =
-            problem.jobs.iter().filter_map(|job| job.modes.iter().map(|mode| mode.ns).min()).sum();
-        let budget = Budget { moves, heat: least as f64 / jobs as f64 / 4.0, good_enough, modes: true };
-        best = anneal(problem, best, &budget, |option, limit| {
-            timer.cost(option, limit, |job, mode| tails[job][mode])
-        });
+    if moves >= 4 * jobs && (exact || problem.has_choice(true)) {
+        search.by_annealing(moves, if exact { lower_bound } else { lower_bound + lower_bound / 16 });
     }
+
+    let Search { best: mut solution, mut timer, .. } = search;
     if goal.objective == Objective::Memory {
-        best = frugal::reorder(problem, best, work.max(10_000_000));
+        solution = frugal::reorder(problem, solution, work.max((1e7 * goal.share) as u64));
     }
-    timer.full_cost(&best);
-    Outcome { makespan: timer.makespan(), workers_used: timer.workers_used(), solution: best, lower_bound }
+    timer.full_cost(&solution);
+    Outcome { makespan: timer.makespan(), workers_used: timer.workers_used(), solution, lower_bound }
+}
+
+struct Search<'a> {
+    problem: &'a Problem<'a>,
+    timer: Timer<'a>,
+    best: Solution,
+    cost: u64,
+    lower_bound: u64,
+}
+
+impl Search<'_> {
+    fn offer(&mut self, solution: Solution) {
+        let cost = self.timer.full_cost(&solution);
+        if cost < self.cost {
+            (self.best, self.cost) = (solution, cost);
+        }
+    }
+
+    /// Tries the list schedulers that could beat HEFT on this problem.
+    fn by_lists(&mut self, ranks: &[u128], tails: &Tails) {
+        let (problem, jobs) = (self.problem, &self.problem.jobs);
+        let mut attempt = |ranks: &[u128], penalty: &dyn Fn(usize, usize) -> u64| {
+            if self.cost > self.lower_bound {
+                self.offer(list::schedule(problem, ranks, penalty));
+            }
+        };
+        let never = |barred: bool| if barred { u64::MAX } else { 0 };
+        if problem.has_choice(true) {
+            // PEFT, and its look ahead in HEFT's order.
+            attempt(&list::optimistic_ranks(tails), &|job, mode| tails[job][mode]);
+            attempt(ranks, &|job, mode| tails[job][mode]);
+            // Everything on its first device, which needs the fewest transfers.
+            attempt(ranks, &|job, mode| never(jobs[job].modes[mode].device != jobs[job].modes[0].device));
+        }
+        if problem.has_choice(false) {
+            // Many kernels side by side on a worker each, and not one after another on all of them.
+            attempt(ranks, &|job, mode| never(jobs[job].modes[mode].workers > 1));
+        }
+        if jobs.iter().any(|job| job.deadline.is_some()) {
+            attempt(&list::upward_ranks(problem, true), &|_, _| 0);
+        }
+    }
+
+    /// Spends `moves` on runs that start in turn from the best so far and from the best list schedule.
+    fn by_annealing(&mut self, moves: u64, good_enough: u64) {
+        let (problem, machine, jobs) = (self.problem, self.problem.machine, self.problem.jobs.len() as u64);
+        let times = problem.jobs.iter().filter_map(|job| job.modes.iter().map(|mode| mode.ns).min());
+        let delay = |&bytes| machine.links.keys().map(|link| transfer_ns(machine, link, bytes)).min();
+        let delays: f64 = problem.data.iter().filter_map(delay).map(|ns| ns as f64).sum();
+        // A move costs about a job and part of a transfer. The more jobs, the more ways to drift.
+        let usual = times.sum::<u64>() as f64 / jobs as f64 + delays / problem.data.len().max(1) as f64 / 2.0;
+        let heat = usual * (15.0 / jobs as f64).min(1.0);
+
+        let (listed, runs) = (self.best.clone(), (moves / jobs / MOVES_PER_JOB).clamp(1, MOST_RUNS));
+        for seed in 0..runs {
+            if self.cost > good_enough {
+                let heat = heat * HEATS[seed as usize % HEATS.len()];
+                let budget = Budget { moves: moves / runs, heat, good_enough, modes: true, seed };
+                let start = if seed % 2 == 0 { &self.best } else { &listed };
+                let found = anneal(problem, start.clone(), &budget, &mut self.timer);
+                self.offer(found);
+            }
+        }
+    }
 }

@@ -82,10 +82,14 @@ pub fn transfer_ns(machine: &Machine, link: LinkId, bytes: u64) -> u64 {
     machine.links[link].transfer_ns(bytes).min(LONGEST_NS)
 }
 
+/// A time for each job and mode.
+pub type Tails = Vec<SmallVec<[u64; 4]>>;
+
 pub struct Problem<'a> {
     pub machine: &'a Machine,
     pub routes: &'a Routes,
-    /// Each after those that it waits for.
+    /// Each after those that it waits for. The first and the last take no time and no worker, and the
+    /// last waits, directly or not, for all others.
     pub jobs: Vec<Job>,
     /// The bytes of each datum. One that has reached a memory serves all of its readers there.
     pub data: Vec<u64>,
@@ -133,6 +137,12 @@ impl<'a> Problem<'a> {
         hops.map(|hop| transfer_ns(self.machine, hop.link, self.data[datum as usize])).sum()
     }
 
+    /// Whether some job has modes on two devices, or else, two modes on one.
+    pub fn has_choice(&self, of_device: bool) -> bool {
+        let mut pairs = self.jobs.iter().flat_map(|job| job.modes.windows(2));
+        pairs.any(|pair| (pair[0].device != pair[1].device) == of_device)
+    }
+
     /// Jobs plus edges: the work of timing one solution.
     pub fn size(&self) -> u64 {
         self.jobs.iter().map(|job| 1 + job.edges.len() as u64).sum()
@@ -140,8 +150,8 @@ impl<'a> Problem<'a> {
 
     /// For each job and mode, the least time from the job's end to the end of all, if no device or link
     /// were ever busy. This is the optimistic cost table of PEFT.
-    pub fn tails(&self) -> Vec<SmallVec<[u64; 4]>> {
-        let mut tails: Vec<SmallVec<[u64; 4]>> = vec![SmallVec::new(); self.jobs.len()];
+    pub fn tails(&self) -> Tails {
+        let mut tails: Tails = vec![SmallVec::new(); self.jobs.len()];
         for (at, job) in self.jobs.iter().enumerate().rev() {
             let through = |mode: &Mode, edge: Edge| {
                 let next = self.jobs[edge.from as usize].modes.iter().zip(&tails[edge.from as usize]);
@@ -155,7 +165,7 @@ impl<'a> Problem<'a> {
     }
 
     /// A makespan that no solution can beat: the longest path, or the work over the workers.
-    pub fn lower_bound(&self, tails: &[SmallVec<[u64; 4]>]) -> u64 {
+    pub fn lower_bound(&self, tails: &Tails) -> u64 {
         let path = |(job, tails): (&Job, &SmallVec<[u64; 4]>)| {
             job.modes.iter().zip(tails).map(|(mode, tail)| mode.ns + tail).min()
         };
