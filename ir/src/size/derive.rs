@@ -59,7 +59,8 @@ impl Dims {
         match (op, a.as_const(), b.as_const()) {
             (_, Some(a), Some(b)) => Some(scalar::integer(op, a, b, 64).into()),
             (BinOp::Min | BinOp::Max, ..) if gap.min >= 0 || gap.max <= 0 => {
-                Some(if (gap.min >= 0) == (op == BinOp::Min) { a } else { b }.clone())
+                let keeps_first = if op == BinOp::Min { gap.min >= 0 } else { gap.max <= 0 };
+                Some(if keeps_first { a } else { b }.clone())
             }
             (BinOp::Lt, ..) => decided(gap.min > 0, gap.max <= 0),
             (BinOp::Le, ..) => decided(gap.min >= 0, gap.max < 0),

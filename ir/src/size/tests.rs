@@ -15,7 +15,8 @@ fn equal_expressions_give_equal_sizes() {
     assert_eq!(volume, dims.product(&[m.clone(), n.clone() * 2 + 2, n.clone()]));
     assert_eq!(dims.apply(Div, &(n.clone() * 2 + 3), &2.into()), n.clone() + 1);
     assert_eq!(dims.apply(Min, &n, &m), dims.apply(Min, &m, &n));
-    assert_eq!(dims.at_least_zero(&n), n);
+    let nothing = Size::from(dims.given("Z", 0));
+    assert_eq!([dims.at_least_zero(&n), dims.at_least_zero(&nothing)], [n, nothing]);
     assert_eq!(dims.at_least_zero(&(m + -6)), 0.into());
 }
 

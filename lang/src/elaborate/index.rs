@@ -118,8 +118,10 @@ impl Elaborator<'_> {
             Binding::Tensor(stored, _) | Binding::Table(stored) => stored,
             Binding::Variable(at) => self.variables[at].like(),
             _ => {
-                return self
-                    .error(span, format!("`{}` is not a tensor, so it takes no subscripts", &self.ast[name]));
+                return self.error(
+                    span,
+                    format!("`{}` is not a tensor, so it takes no subscripts", &self.ast[name]),
+                );
             }
         };
         self.check_subscript_count(name, stored, subscripts.len(), span)?;

@@ -152,7 +152,7 @@ impl Elaborator<'_> {
                 let (lowest, highest) = (self.dims.lower(&size), self.dims.upper(&size));
                 self.number(&Untyped::Int(lowest.into()), elem, span)?;
                 let bound = self.number(&Untyped::Int(highest.into()), elem, span)?;
-                if lowest == highest {
+                if size.terms.is_empty() {
                     bound
                 } else {
                     let term = self.draft.func.size(&size);
