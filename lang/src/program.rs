@@ -9,7 +9,14 @@ use crate::syntax::ast::{Ast, Item, Name, Symbol, Task};
 use crate::{Diagnostic, Diagnostics, Loader, limits, syntax};
 
 /// The modules of `std`.
-const STD: [(&str, &str); 0] = [];
+const STD: [(&str, &str); 6] = [
+    ("array", include_str!("../std/array.tg")),
+    ("image", include_str!("../std/image.tg")),
+    ("linalg", include_str!("../std/linalg.tg")),
+    ("random", include_str!("../std/random.tg")),
+    ("signal", include_str!("../std/signal.tg")),
+    ("detail", include_str!("../std/detail.tg")),
+];
 
 /// The module of helpers that only `std` itself may import.
 const STD_PRIVATE: &str = "detail";

@@ -21,6 +21,13 @@ impl Dims {
 
     /// `max(size, 0)`: the extent of an axis declared with this size.
     pub fn at_least_zero(&mut self, size: &Size) -> Size {
+        // Shortening an axis twice must give the extent that shortening it once by the sum gives.
+        if let ([(dim, k @ 1..)], ..0) = (&size.terms[..], size.constant)
+            && let DimDef::Derived(BinOp::Max, inner, floor) = &self[*dim].def
+            && floor.as_const() == Some(0)
+        {
+            return self.apply(BinOp::Max, &(inner.clone() * *k + size.constant), &Size::from(0));
+        }
         self.apply(BinOp::Max, size, &Size::from(0))
     }
 

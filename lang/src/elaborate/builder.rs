@@ -98,10 +98,6 @@ impl Builder {
         self.graph.values[stored.id].unbounded.checked_shr(stored.batch.count_ones()).unwrap_or(0)
     }
 
-    pub fn full_batch(&self) -> u8 {
-        ((1u32 << self.batch.len()) - 1) as u8
-    }
-
     /// `shape`, after the extents of the mapped axes in `batch`.
     pub fn batched(&self, batch: u8, shape: &[Size]) -> Vec<Size> {
         let mapped = self.batch.iter().enumerate().filter(|(axis, _)| batch >> axis & 1 == 1);

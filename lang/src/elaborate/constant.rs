@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use tegula_ir::expr::Expr;
+use cranelift_entity::EntityRef;
+use tegula_ir::expr::{Binder, Expr};
 use tegula_ir::graph::{Graph, Map, Node, Op, Source, Span, Type, ValueId};
 use tegula_ir::interpret::{self, Error};
+use tegula_ir::scalar::Scalar;
 use tegula_ir::size::Size;
 use tegula_ir::tensor::Tensor;
 
@@ -44,6 +46,34 @@ fn largest_value(graph: &Graph, nodes: &[Node]) -> u64 {
     let inner = |node: &Node| node.op.bodies().iter().map(|body| largest_value(graph, &body.nodes)).max();
     let each = nodes.iter().flat_map(|node| node.outputs.iter().map(bytes).chain(inner(node)));
     each.max().unwrap_or(0)
+}
+
+/// The operations that a node is sure to take, so that one far past the limit need not be run to find out.
+fn least_operations(graph: &Graph, node: &Node) -> u64 {
+    let Some(func) = node.op.func() else { return 0 };
+    let mut rounds: Vec<u64> = Vec::with_capacity(func.len());
+    for (_, expr) in func.iter() {
+        let length =
+            |binder: &Binder| Some((func.as_int(binder.end)? - func.as_int(binder.start)?).max(0) as u64);
+        let most = expr.operands().iter().map(|operand| rounds[operand.index()]).max().unwrap_or(1);
+        rounds.push(match expr {
+            Expr::Reduce { binders, term, .. } => binders
+                .iter()
+                .fold(rounds[term.index()], |all, binder| all.saturating_mul(length(binder).unwrap_or(0))),
+            Expr::Loop(repeat) if func.as_const(repeat.proceed) == Some(Scalar::bool(true)) => {
+                length(&repeat.counter).unwrap_or(0)
+            }
+            Expr::Loop(_) => 0,
+            _ => most,
+        });
+    }
+    let grid = if let Op::Scatter(scatter) = &node.op {
+        &scatter.extents
+    } else {
+        &graph.values[node.outputs[0]].ty.shape
+    };
+    grid.iter()
+        .fold(rounds.into_iter().max().unwrap_or(0), |all, axis| all.saturating_mul(axis.constant as u64))
 }
 
 impl Elaborator<'_> {
@@ -157,7 +187,10 @@ impl Elaborator<'_> {
         self.spend_constant_bytes(passing, span)?;
         self.spent.constant_bytes -= passing;
         let mut budget = limits::CONSTANT_OPERATIONS - self.spent.constant_operations;
-        let outcome = interpret::fold_nodes(graph, nodes, results, &mut budget);
+        let outcome = match nodes.iter().any(|node| least_operations(graph, node) > budget) {
+            true => Err(Error::Budget),
+            false => interpret::fold_nodes(graph, nodes, results, &mut budget),
+        };
         self.spent.constant_operations = limits::CONSTANT_OPERATIONS - budget;
         match outcome {
             Ok(tensors) => Ok(tensors),

@@ -116,7 +116,7 @@ impl Elaborator<'_> {
             result.map(|()| (body, after, Vec::new()))
         })?;
 
-        let (batch, mut outputs) = (self.builder.full_batch(), Vec::new());
+        let (batch, mut outputs) = (self.frame.batch, Vec::new());
         for (n, &at) in assigned.iter().enumerate() {
             for place in before[n].changes([&ends[0].1[n], &ends[1].1[n]]) {
                 for (body, after, results) in &mut ends {
@@ -184,7 +184,7 @@ impl Elaborator<'_> {
         let mut inputs =
             self.all([start, end], |this, end| this.decider(&end, "a `repeat` range", counter.span))?;
         let (assigned, batch, level) =
-            (self.assigned_variables(&[stmts]), self.builder.full_batch(), self.builder.level() + 1);
+            (self.assigned_variables(&[stmts]), self.frame.batch, self.builder.level() + 1);
         let mut carried = Vec::new();
         for &at in &assigned {
             let first = self.current(at, span)?;
@@ -226,7 +226,7 @@ impl Elaborator<'_> {
     /// The whole of a variable, with every mapped axis.
     fn current(&mut self, variable: usize, span: Span) -> Fallible<ValueId> {
         let whole = self.variables[variable].read(&mut self.builder, &[], span);
-        Ok(self.spread(whole, self.builder.full_batch())?.id)
+        Ok(self.spread(whole, self.frame.batch)?.id)
     }
 
     fn loop_test(&mut self, condition: ExprId) -> Fallible<ValueId> {

@@ -56,6 +56,8 @@ pub struct Frame {
     pub may_recurse: bool,
     /// Inside `if`, `&&` or `||`, which may compute what they do not use.
     pub speculative: bool,
+    /// A bit for each mapped axis that an argument of this task has. None of its values has another.
+    pub batch: u8,
 }
 
 impl Elaborator<'_> {

@@ -36,7 +36,9 @@ impl Elaborator<'_> {
         })?;
 
         self.builder.batch.extend(leading);
-        let frame = Frame { outermost: true, speculative: self.frame.speculative, ..self.item_frame() };
+        let batch = stored.iter().fold(0, |batch, arg| batch | arg.batch);
+        let frame =
+            Frame { outermost: true, batch, speculative: self.frame.speculative, ..self.item_frame() };
         let results = self.within(frame, |this| {
             this.bind_generics(&task.generics, &generics, span)?;
             for (param, val) in task.params.iter().zip(&vals) {

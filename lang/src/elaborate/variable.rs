@@ -90,6 +90,7 @@ impl Variable {
         }
         for parts in by_depth.into_values() {
             value = builder.join(value, &place[depth..], parts, span);
+            builder.graph.values[value].name = self.name.clone();
             depth = place.len();
         }
         if place.is_empty() {

@@ -47,7 +47,9 @@ pub fn explain(error: ParseError, source: &str, file: u32, tokens: &[Spanned]) -
             "a point needs a digit on both sides, as in `0.5`"
         }
         ("*", "*") => "a power is written `pow(a, b)`",
-        ("/" | "%" | "&" | "|" | "^" | "<<" | ">>", "=") => {
+        (_, "/" | "%" | "&" | "|" | "^" | "<<" | ">>")
+            if matches!(tokens.get(at + 1), Some((_, Token::Assign, _))) =>
+        {
             "the assignments are `=`, `+=`, `-=`, `*=`, `max=` and `min=`"
         }
         ("]", "[") => "subscripts share one pair of brackets, as in `a[i, j]`",

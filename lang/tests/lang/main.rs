@@ -1,7 +1,10 @@
 //! The front end's tests, as one program.
 
 mod files;
+mod interface;
 mod parser;
+mod scale;
+mod standard;
 
 use tegula_ir::graph::Graph;
 use tegula_ir::interpret::Interpreter;
