@@ -32,6 +32,12 @@ impl Guarded {
         this
     }
 
+    pub fn holding(bytes: &[u8], is_guarded_above: bool) -> Guarded {
+        let mut this = Guarded::new(bytes.len(), is_guarded_above);
+        this.bytes_mut().copy_from_slice(bytes);
+        this
+    }
+
     /// The bytes, and the canaries beside them.
     fn watched(&self) -> Range<usize> {
         const MARGIN: usize = 1024;

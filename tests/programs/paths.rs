@@ -4,15 +4,15 @@ use std::fmt;
 use std::sync::LazyLock;
 
 use tegula_backends::{assemble, cpu};
-use tegula_ir::graph::Graph;
+use tegula_ir::graph::{Graph, Layout};
 use tegula_ir::interpret::{self, Interpreter};
-use tegula_ir::machine::Machine;
+use tegula_ir::machine::{Device, Link, Machine, Memory};
 use tegula_ir::scalar::{Elem, Scalar, cast};
 use tegula_ir::strip;
 use tegula_ir::target::Isa;
 use tegula_ir::tensor::{Tensor, element_count};
-use tegula_lang::{Options, Program};
-use tegula_passes::schedule;
+use tegula_lang::Program;
+use tegula_passes::schedule::{Devices, Objective, Options};
 use tegula_plan::{Contents, WeightData};
 use tegula_runtime::{ErrorKind, Input, Instance, Output, Plan, Runtime};
 
@@ -33,32 +33,41 @@ pub struct Trial {
     pub runs: Vec<Vec<Tensor>>,
 }
 
+/// What a plan is made for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Setting {
+    Plain,
+    /// Tiny caches, so that small tensors are cut into many tiles and blocks.
+    Cramped,
+    /// Tiny caches, the least memory, and inputs whose rows lie apart.
+    Pitched,
+    /// A second device with its own memory, which takes all the kernels that it can.
+    Offloaded,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Path {
     pub isa: Isa,
     pub is_fused: bool,
-    /// Plans for tiny caches, so that small tensors are cut into many tiles and blocks.
-    pub is_cramped: bool,
+    pub setting: Setting,
 }
 
 impl fmt::Display for Path {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let caches = if self.is_cramped { ", tiny caches" } else { "" };
-        write!(f, "{:?}, {}{caches}", self.isa, if self.is_fused { "fused" } else { "unfused" })
+        write!(f, "{:?}, {}, {:?}", self.isa, if self.is_fused { "fused" } else { "unfused" }, self.setting)
     }
 }
 
 impl Path {
-    /// Each instruction set of this CPU, fused and unfused.
-    pub fn all(is_cramped: bool) -> Vec<Path> {
+    /// Each instruction set of this CPU, unfused and fused.
+    pub fn all(setting: Setting) -> Vec<Path> {
         let levels = match tegula::internal::host_isa() {
             Isa::Aarch64 => vec![Isa::Aarch64],
-            best => [Isa::Sse42, Isa::Avx2, Isa::Avx512].into_iter().filter(|&isa| isa <= best).collect(),
+            best => [Isa::Avx512, Isa::Avx2, Isa::Sse42].into_iter().filter(|&isa| isa <= best).collect(),
         };
         levels
             .into_iter()
-            .rev()
-            .flat_map(|isa| [false, true].map(|is_fused| Path { isa, is_fused, is_cramped }))
+            .flat_map(|isa| [false, true].map(|is_fused| Path { isa, is_fused, setting }))
             .collect()
     }
 
@@ -67,15 +76,44 @@ impl Path {
         let mut machine = Machine::with_cpu("test", 4);
         for device in machine.devices.values_mut() {
             (device.launch_ns, device.wake_ns, device.vector_bits) = (0, 0, self.isa.vector_bits());
-            if self.is_cramped {
+            if matches!(self.setting, Setting::Cramped | Setting::Pitched) {
                 device.cache_bytes = [2 << 10, 8 << 10, 32 << 10];
             }
         }
+        if self.setting == Setting::Offloaded {
+            let between =
+                [machine.host(), machine.memories.push(Memory { name: "vram".into(), bytes: None })];
+            machine.devices.push(Device::new("gpu", "gpu", between[1]));
+            machine.links.push(Link { between, gb_per_s: 10.0, latency_ns: 100, channels: 1 });
+        }
         machine
+    }
+
+    fn options(self) -> Options {
+        let mut options = Options { no_fuse: !self.is_fused, ..Options::default() };
+        match self.setting {
+            Setting::Pitched => options.objective = Objective::Memory,
+            Setting::Offloaded => options.devices = Devices::Gpu,
+            Setting::Plain | Setting::Cramped => {}
+        }
+        options
     }
 }
 
-pub fn elaborate(text: &str, options: &Options) -> Result<Graph, String> {
+/// The elements between the rows of a pitched input.
+const ROW_GAP: usize = 3;
+
+/// The bytes of an input, and its pitch if its rows are to lie apart.
+fn laid_out(tensor: &Tensor, is_pitched: bool) -> (Vec<u8>, usize) {
+    let row = element_count(tensor.shape.get(1..).unwrap_or_default());
+    if !is_pitched || tensor.is_empty() {
+        return (tensor.bytes.clone(), row);
+    }
+    let rows: Vec<_> = tensor.bytes.chunks(row * tensor.elem.bytes()).collect();
+    (rows.join(&vec![0x7f; ROW_GAP * tensor.elem.bytes()][..]), row + ROW_GAP)
+}
+
+pub fn elaborate(text: &str, options: &tegula_lang::Options) -> Result<Graph, String> {
     let program =
         Program::load(&vec![("test.tg", text)], "test.tg".as_ref()).map_err(|errors| errors.to_string())?;
     let (graph, _warnings) = program.elaborate(options).map_err(|errors| errors.to_string())?;
@@ -134,8 +172,15 @@ impl Trial {
     }
 
     fn compile(&self, path: Path, inspect: impl Fn(&strip::Program)) -> Result<Plan, tegula::Error> {
-        let options = schedule::Options { no_fuse: !path.is_fused, ..schedule::Options::default() };
-        let planned = tegula::internal::plan(self.graph.clone(), path.machine(), path.isa, &options)?;
+        let mut graph = self.graph.clone();
+        for &input in graph.inputs.iter().filter(|_| path.setting == Setting::Pitched) {
+            if graph.values[input].ty.shape.len() > 1 {
+                graph.values[input].layout =
+                    Layout::Pitched(graph.dims.given(&format!("{input}.pitch"), 1 << 30));
+            }
+        }
+        let signature = assemble::signature(&graph);
+        let planned = tegula::internal::plan(graph, path.machine(), path.isa, &path.options())?;
         let mut code = Vec::new();
         for (_, kernel) in planned.kernels.iter() {
             let program = planned.lower(kernel)?;
@@ -157,7 +202,6 @@ impl Trial {
             shape: tensor.shape.iter().map(|&extent| extent as u64).collect(),
             bytes: &tensor.bytes,
         });
-        let signature = assemble::signature(&self.graph);
         let contents = Contents {
             signature,
             sections: vec![section],
@@ -181,17 +225,15 @@ impl Trial {
         is_guarded_above: bool,
     ) -> Result<Outcome, String> {
         let graph = &self.graph;
-        let place = |tensor: &Tensor| {
-            let mut memory = Guarded::new(tensor.bytes.len(), is_guarded_above);
-            memory.bytes_mut().copy_from_slice(&tensor.bytes);
-            memory
+        let declared = &instance.plan().signature().inputs;
+        let rows: Vec<_> =
+            tensors.iter().zip(declared).map(|(tensor, input)| laid_out(tensor, input.pitched)).collect();
+        let given: Vec<_> = rows.iter().map(|(bytes, _)| Guarded::holding(bytes, is_guarded_above)).collect();
+        let input = |n: usize| {
+            let input = Input::from_bytes(assemble::elem(tensors[n].elem), given[n].bytes());
+            input.with_shape(&tensors[n].shape).with_pitch(rows[n].1)
         };
-        let given: Vec<_> = tensors.iter().map(place).collect();
-        let input = |(memory, tensor): (_, _)| {
-            let (memory, tensor): (&Guarded, &Tensor) = (memory, tensor);
-            Input::from_bytes(assemble::elem(tensor.elem), memory.bytes()).with_shape(&tensor.shape)
-        };
-        let inputs: Vec<_> = given.iter().zip(tensors).map(input).collect();
+        let inputs: Vec<_> = (0..tensors.len()).map(input).collect();
         instance.resolve(&inputs).map_err(|error| error.to_string())?;
 
         let elem = |n: usize| graph.values[graph.main.results[n]].ty.elem;
@@ -209,7 +251,7 @@ impl Trial {
         if !given.iter().chain(&taken).all(Guarded::is_intact) {
             return Err("a byte outside a buffer was written".into());
         }
-        if given.iter().zip(tensors).any(|(memory, tensor)| memory.bytes() != tensor.bytes) {
+        if given.iter().zip(&rows).any(|(memory, (bytes, _))| memory.bytes() != bytes) {
             return Err("an input was written".into());
         }
         let output = |(n, shape)| Tensor { elem: elem(n), shape, bytes: Guarded::bytes(&taken[n]).to_vec() };
@@ -233,8 +275,8 @@ impl Trial {
     pub fn on_every_path(&self, check: impl Fn(&str, &[Outcome])) {
         let name = &self.graph.name;
         check(&format!("{name}, interpreted"), &self.interpret().unwrap());
-        let cramped = Path::all(true).into_iter().filter(|path| path.is_fused).take(1);
-        for path in Path::all(false).into_iter().chain(cramped) {
+        let cramped = Path::all(Setting::Cramped).into_iter().filter(|path| path.is_fused).take(1);
+        for path in Path::all(Setting::Plain).into_iter().chain(cramped) {
             let outcomes =
                 self.execute(path, |_| ()).unwrap_or_else(|fault| panic!("{name}, {path}: {fault}"));
             check(&format!("{name}, {path}"), &outcomes);

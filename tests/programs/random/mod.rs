@@ -19,12 +19,13 @@ use compare::Failure;
 use coverage::Coverage;
 
 use crate::paths::Path;
+use crate::paths::Setting::{Cramped, Offloaded, Pitched, Plain};
 
 const USUAL_SEEDS: u64 = 1000;
 /// The search ends after this many failures.
 const MOST_FAILURES: usize = 5;
 
-fn setting(name: &str) -> Option<u64> {
+fn variable(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
 }
 
@@ -35,10 +36,11 @@ fn report(text: &str) {
 
 fn try_seed(seed: u64, coverage: &Coverage) -> Result<(), String> {
     let case = generate::generate(seed);
-    if setting("TG_SHOW_PROGRAMS").is_some() {
+    if variable("TG_SHOW_PROGRAMS").is_some() {
         report(&format!("// seed {seed}\n{case}"));
     }
-    compare::compare(&case, &Path::all(seed % 4 >= 2), Some(coverage)).map_err(|failure| {
+    let setting = [Plain, Cramped, Pitched, Plain, Cramped, Offloaded, Cramped][seed as usize % 7];
+    compare::compare(&case, &Path::all(setting), Some(coverage)).map_err(|failure| {
         let (small, Failure { path, message, .. }) = shrink::shrink(case, failure);
         let path = path.map_or("before compiling".into(), |path| path.to_string());
         format!("// seed {seed}, {path}: {message}\n{small}")
@@ -47,7 +49,8 @@ fn try_seed(seed: u64, coverage: &Coverage) -> Result<(), String> {
 
 #[test]
 fn random_programs_agree_on_every_path() {
-    let (first, count) = (setting("TG_FIRST_SEED").unwrap_or(0), setting("TG_SEEDS").unwrap_or(USUAL_SEEDS));
+    let (first, count) =
+        (variable("TG_FIRST_SEED").unwrap_or(0), variable("TG_SEEDS").unwrap_or(USUAL_SEEDS));
     let (next, failures, coverage) = (AtomicU64::new(first), Mutex::new(Vec::new()), Coverage::default());
     let work = || {
         loop {

@@ -42,6 +42,41 @@ impl Generator {
         }
     }
 
+    /// Updates sub-tensors of a variable from others of it, as a blocked algorithm does.
+    pub(super) fn tiles(&mut self) {
+        let grid: Vec<_> = (0..self.range(1..=2)).map(|_| Extent::literal(self.range(2..=3))).collect();
+        let tile = self.source(true).shape.iter().take(2).cloned().collect::<Vec<_>>();
+        let shape =
+            [grid.clone(), self.affordable([grid.clone(), tile].concat())[grid.len()..].to_vec()].concat();
+        let (scope, binders) = self.bind(&self.scope.exact(), &shape);
+        let first = self.expr(&scope, self.number_elem(), 1).small();
+        let var = self.declare(self.name("v"), &first, shape.clone(), 0);
+        carry(&var);
+        self.line(format!("var {}{binders} = {};", var.name, first.text), &[]);
+        for _ in 0..self.range(1..=3) {
+            let places = |this: &Self| {
+                let depth = if this.one_in(4) { 1 } else { grid.len() };
+                this.places(&this.scope, &grid[..depth]).unwrap_or_default()
+            };
+            for _ in 0..self.range(0..=2) {
+                let at = grid
+                    .iter()
+                    .take(self.range(1..=2))
+                    .filter_map(|e| self.proved(&self.scope, e, &mut Vec::new()));
+                let at: Vec<_> = at.collect();
+                self.finish("", &var.at("", &at), shape[at.len()..].to_vec(), 0);
+            }
+            if self.one_in(2) {
+                self.assign(&var);
+            } else {
+                let at = places(self);
+                let scope = self.whole_scope(&self.scope.exact(), &shape[at.len()..]);
+                let value = self.expr(&scope, var.elem, self.range(0..=2)).small();
+                self.line(format!("{} = {};", var.at("", &at).text, value.text), &[]);
+            }
+        }
+    }
+
     fn assign(&mut self, var: &Tensor) {
         let base = if var.role.get() == Role::Carried { self.scope.exact() } else { self.scope.clone() };
         let rank = var.shape.len();

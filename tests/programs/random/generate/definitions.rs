@@ -26,6 +26,39 @@ impl Generator {
         self.define(shape, |this, scope| this.expr(scope, this.any_elem(), this.range(1..=3)));
     }
 
+    /// An unbounded tensor of any expression, or one whose subscripts are in range only where it is read.
+    pub(super) fn unbounded(&mut self) {
+        let source = self.source(false);
+        let (mut scope, _) = self.bind(&self.scope, &source.shape);
+        let axes = self.axes(&scope);
+        scope.binders[self.scope.binders.len()..].iter_mut().for_each(|binder| binder.within = None);
+        let (binders, every_axis) = (format!("[{}]", list(&axes)), (1 << axes.len()) - 1);
+        if self.one_in(2) {
+            let value = self.expr(&scope, self.any_elem(), 2);
+            self.finish(&binders, &value, source.shape.clone(), every_axis);
+            return;
+        }
+        let reaches: Vec<_> = axes.iter().map(|_| self.range(0..=2)).collect();
+        let shifted = |axes: &[String], most: &[usize]| -> Vec<_> {
+            axes.iter().zip(most).map(|(axis, &most)| format!("{axis} + {}", self.range(0..=most))).collect()
+        };
+        let taps = [(); 2].map(|()| source.at("", &shifted(&axes, &reaches)));
+        let shape = source
+            .shape
+            .iter()
+            .zip(&reaches)
+            .map(|(e, r)| e.derived("-", r + 1, e.max.saturating_sub(r + 1)));
+        let shape: Vec<_> = shape.collect();
+        let (reader, reader_binders) = self.bind(&self.scope, &shape);
+        let reads = [(); 2].map(|()| shifted(&self.axes(&reader), &vec![1; axes.len()]));
+        let [first, second] = taps;
+        let value = self.condition(&scope, 0).select(first, second);
+        let inner = self.finish(&binders, &value, source.shape.clone(), every_axis);
+        self.tensors.pop();
+        let value = self.condition(&reader, 0).select(inner.at("", &reads[0]), inner.at("", &reads[1]));
+        self.finish(&reader_binders, &value, shape, 0);
+    }
+
     pub(super) fn whole_scope(&self, scope: &Scope, shape: &[Extent]) -> Scope {
         Scope { whole: Some(shape.to_vec()), points: scope.points * count(shape), ..scope.clone() }
     }

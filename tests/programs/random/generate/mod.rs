@@ -22,6 +22,8 @@ use super::num::Num;
 const SIZES: [usize; 24] =
     [0, 1, 1, 2, 3, 3, 4, 5, 5, 7, 7, 8, 9, 11, 13, 15, 16, 17, 23, 31, 32, 33, 37, 64];
 const LARGE_SIZES: [usize; 12] = [47, 63, 64, 65, 97, 127, 128, 129, 193, 256, 257, 331];
+/// Long enough for a reduction or a histogram to be split into blocks.
+const LONG_SIZES: [usize; 4] = [4099, 32_768, 40_961, 70_001];
 const INTS: [Elem; 7] = [Elem::I32, Elem::U8, Elem::U32, Elem::I64, Elem::I16, Elem::U16, Elem::I8];
 
 /// The length of an axis. Two are equal if their texts are.
@@ -176,13 +178,20 @@ struct Generator {
 
 pub fn generate(seed: u64) -> Case {
     let mut rng = Rng::with_seed(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15));
-    let (is_exact, is_large, has_per_run) = (seed.is_multiple_of(2), rng.u32(..10) == 0, rng.u32(..3) == 0);
-    let dim = |(n, name): (usize, &str)| Dim {
+    let (is_exact, has_per_run) = (seed.is_multiple_of(2), rng.u32(..3) == 0);
+    let (first, second, most_points): (&[usize], &[usize], _) = match rng.u32(..50) {
+        0 => (&LONG_SIZES, &[1, 2, 3], 300_000),
+        1..8 => (&LARGE_SIZES, &LARGE_SIZES, 120_000),
+        8..16 => (&LARGE_SIZES, &SIZES, 20_000),
+        16..24 => (&SIZES, &LARGE_SIZES, 20_000),
+        _ => (&SIZES, &SIZES, 6_000),
+    };
+    let dim = |(name, sizes): (&str, &[usize])| Dim {
         name: name.into(),
-        value: *rng.choice(if is_large && n < 2 { &LARGE_SIZES[..] } else { &SIZES }).unwrap(),
+        value: *rng.choice(sizes).unwrap(),
         is_per_run: has_per_run && rng.bool(),
     };
-    let dims: Vec<_> = ["A", "B", "C"].into_iter().enumerate().map(dim).collect();
+    let dims = [("A", first), ("B", second), ("C", &SIZES)].map(dim).to_vec();
     let usual = match rng.u32(..10) {
         0 => Elem::F64,
         1..5 if is_exact => rng.choice(INTS).unwrap(),
@@ -197,7 +206,7 @@ pub fn generate(seed: u64) -> Case {
             .map(|d| Extent { text: d.name.clone(), max: d.value, is_fixed: !d.is_per_run })
             .collect(),
         usual,
-        most_points: if is_large { 120_000 } else { 6_000 },
+        most_points,
         scope: Scope { binders: vec![], locals: vec![], is_exact, is_closed: false, whole: None, points: 1 },
         nesting: 0,
         is_in_task: false,
@@ -216,8 +225,12 @@ impl Generator {
             self.input(self.pick(&INTS), vec![extent]);
         }
         self.input(self.any_elem(), self.shape(0..=2));
-        let main =
-            if self.one_in(4) { self.shape(1..=3) } else { self.affordable(self.extents[..2].to_vec()) };
+        let main = match self.range(0..=7) {
+            0 | 1 => self.shape(1..=4),
+            2 => self.affordable([&self.extents[..2], &[Extent::literal(self.range(2..=4))]].concat()),
+            3 => self.affordable([&self.extents[2..], &self.extents[..2]].concat()),
+            _ => self.affordable(self.extents[..2].to_vec()),
+        };
         self.input(self.usual, main);
         // Some programs keep to one family of statements, so that long chains of it are fused.
         let family = self.one_in(2).then(|| self.range(0..=2));
@@ -240,7 +253,7 @@ impl Generator {
     }
 
     fn statement(&mut self) {
-        match self.range(0..=23) {
+        match self.range(0..=26) {
             0..4 => self.map(),
             4..7 => self.stencil(),
             7..9 => self.rows(),
@@ -250,6 +263,8 @@ impl Generator {
             16..18 => self.view(),
             18 => self.whole(),
             19 => self.tuple(),
+            24 | 25 => self.unbounded(),
+            26 => self.tiles(),
             _ if self.is_in_task || self.nesting > 1 => self.map(),
             20 => self.call(),
             _ => self.control(),
