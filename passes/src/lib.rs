@@ -4,8 +4,10 @@
 
 #![forbid(unsafe_code)]
 
+mod analysis;
 pub mod check;
 pub mod fuse;
 pub mod lower;
+mod rewrite;
 pub mod schedule;
 pub mod simplify;

@@ -42,7 +42,7 @@ pub fn run(Args { stage, program }: Args) -> Result<()> {
     let describe: fn(&Planned, &Kernel) -> Result<String> = match stage {
         Stage::Graph => return console::print(program.unit()?.0.graph.to_string()),
         Stage::Simplified => return console::print(program.planned()?.graph.to_string()),
-        Stage::Kernels => |_, kernel| Ok(format!("{kernel:#?}")),
+        Stage::Kernels => |planned, kernel| Ok(kernel.display(&planned.graph.dims).to_string()),
         Stage::Strips => |planned, kernel| Ok(planned.lower(kernel)?.to_string()),
         Stage::Clif => {
             |planned, kernel| cpu::clif(&planned.lower(kernel)?, planned.isa).map_err(Error::internal)

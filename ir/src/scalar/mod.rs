@@ -229,6 +229,20 @@ pub enum Reducer {
 }
 
 impl Reducer {
+    /// What combines two terms, but for the NaN that `max` and `min` keep on either side. `argmax`
+    /// and `argmin` have none.
+    pub fn binary(self) -> Option<BinOp> {
+        match self {
+            Reducer::Sum => Some(BinOp::Add),
+            Reducer::Prod => Some(BinOp::Mul),
+            Reducer::Max => Some(BinOp::Max),
+            Reducer::Min => Some(BinOp::Min),
+            Reducer::Any => Some(BinOp::Or),
+            Reducer::All => Some(BinOp::And),
+            Reducer::ArgMax | Reducer::ArgMin => None,
+        }
+    }
+
     pub fn result(self, term: Elem) -> Elem {
         if matches!(self, Reducer::ArgMax | Reducer::ArgMin) { Elem::I32 } else { term }
     }

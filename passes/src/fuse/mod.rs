@@ -1,8 +1,28 @@
 //! Turns a region of maps, scans and scatters into kernels for a CPU.
+//!
+//! Each producer is inlined (`inline`), made a stage of its consumer's tile (`group`), or left its own
+//! kernel. `reach` finds what a tile needs of a producer, `strategy` how a stage uses its lanes, and
+//! `tile` what a group of stages costs at its best tile. `build` writes the outcome down as a kernel.
 
-use tegula_ir::graph::{Graph, Node, ValueId};
-use tegula_ir::kernel::{Kernel, Kernels, Launch, Work};
-use tegula_ir::target::Cpu;
+mod build;
+mod group;
+mod inline;
+mod merge;
+mod reach;
+mod strategy;
+mod tile;
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+use tegula_ir::graph::{Graph, Node, Op, Source, ValueId};
+use tegula_ir::kernel::{Kernels, Launch, Window};
+use tegula_ir::target::{Cpu, Isa};
+
+use crate::analysis::{self, Facts};
+use crate::rewrite::{is_empty_with, rewrite};
+use strategy::Profile;
+pub(crate) use strategy::register_tile;
 
 /// The launches that compute `nodes`, each after those that it reads.
 ///
@@ -10,24 +30,115 @@ use tegula_ir::target::Cpu;
 /// through a node outside. Every output that is `needed` outside is a result of some launch; other
 /// results may be new values of `graph`. Unless `merge`, each definition has its own kernel.
 pub fn fuse(
-    _graph: &mut Graph,
+    graph: &mut Graph,
     nodes: &[Node],
-    _needed: &dyn Fn(ValueId) -> bool,
-    _cpu: &Cpu,
-    _merge: bool,
+    needed: &dyn Fn(ValueId) -> bool,
+    cpu: &Cpu,
+    merge: bool,
     kernels: &mut Kernels,
 ) -> Vec<Launch> {
-    let launch = |node: &Node| Launch {
-        kernel: kernels.intern(Kernel { tiles: 1.into(), scratch_bytes: 0 }),
-        args: node.inputs.clone(),
-        results: node.outputs.clone(),
-        updates: None,
-        names: Vec::new(),
-        reasons: Vec::new(),
-        work: Work::default(),
-        grain: 1,
-        attrs: node.attrs.clone(),
-        span: node.span,
+    let outputs = || nodes.iter().flat_map(|node| node.outputs.iter().map(move |&value| (node, value)));
+    let region = Region {
+        inside: outputs().map(|(_, value)| value).collect(),
+        stored: outputs()
+            .filter(|&(node, value)| node.attrs.keep || needed(value))
+            .map(|(_, value)| value)
+            .collect(),
+        cpu: *cpu,
+        merge,
     };
-    nodes.iter().map(launch).collect()
+    let defs: Vec<Def> = inline::inline(graph, nodes, &region)
+        .into_iter()
+        .map(|(node, story)| Def::new(graph, node, story, cpu.isa))
+        .collect();
+    let groups = group::group(graph, &defs, &region);
+    groups.into_iter().map(|group| build::launch(graph, &defs, group, cpu, kernels)).collect()
+}
+
+struct Region {
+    /// What its nodes give, and which of those must reach memory.
+    inside: FxHashSet<ValueId>,
+    stored: FxHashSet<ValueId>,
+    cpu: Cpu,
+    merge: bool,
+}
+
+impl Region {
+    /// Whether computing `producer` inside `consumer` could make it read memory that it updates.
+    fn would_alias(&self, graph: &Graph, producer: &Node, consumer: &Node) -> bool {
+        let Op::Scatter(scatter) = &consumer.op else { return false };
+        let base = consumer.inputs[0];
+        let is_part = analysis::volume(&graph.dims, &scatter.extents)
+            < analysis::volume(&graph.dims, &graph.values[base].ty.shape);
+        let may_be_view =
+            |value: ValueId| graph.values[value].source == Source::Computed && !self.inside.contains(&value);
+        producer.outputs.contains(&base)
+            || producer.inputs.iter().any(|&input| input == base || is_part && may_be_view(input))
+    }
+}
+
+/// The definitions that a node stands for, and why, for `tg schedule`.
+#[derive(Clone, Default)]
+struct Story {
+    /// Each with its place in the region.
+    names: Vec<(usize, Arc<str>)>,
+    reasons: Vec<String>,
+}
+
+impl Story {
+    fn absorb(&mut self, other: &Story) {
+        for name in &other.names {
+            if !self.names.contains(name) {
+                self.names.push(name.clone());
+            }
+        }
+        for reason in &other.reasons {
+            if !self.reasons.contains(reason) {
+                self.reasons.push(reason.clone());
+            }
+        }
+    }
+}
+
+/// For each axis of a tensor, the part that is needed, where that is not all of it.
+type Windows = Vec<Option<Window>>;
+
+/// A node that was not inlined, and so becomes a stage.
+struct Def {
+    /// Its loads have no modes.
+    node: Node,
+    story: Story,
+    /// What an element needs of each input, in terms of the node's own axes.
+    reads: Vec<(ValueId, Windows)>,
+    /// The inputs that it reads with a mode although they may be empty.
+    or_zero: Vec<ValueId>,
+    profile: Profile,
+}
+
+impl Def {
+    fn new(graph: &mut Graph, node: Node, story: Story, isa: Isa) -> Def {
+        let mut reads = reach::reads(graph, &node);
+        let moded = analysis::loads(analysis::func(&node)).filter(|load| load.2.is_some());
+        let mut or_zero: Vec<ValueId> = moded.map(|load| node.inputs[load.1]).collect();
+        let node = if or_zero.is_empty() {
+            node
+        } else {
+            rewrite(graph, &node, &|r, from, e| {
+                let (value, mode, index) = from.load(e)?;
+                let index = r.copy_each(from, index);
+                Some(r.read_with_mode(value, mode, &index, |r, index| r.load(value, None, index)))
+            })
+        };
+        or_zero.retain(|&value| {
+            is_empty_with(&graph.dims, &graph.values[value].ty.shape, analysis::extents(graph, &node))
+        });
+        reads.retain(|(value, _)| node.inputs.contains(value));
+        let facts = Facts::of_node(graph, &node);
+        let profile = strategy::choose(graph, &node, &facts, isa);
+        Def { node, story, reads, or_zero, profile }
+    }
+
+    fn name<'g>(&self, graph: &'g Graph) -> &'g str {
+        &graph.values[self.node.outputs[0]].name
+    }
 }

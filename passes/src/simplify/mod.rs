@@ -1,7 +1,64 @@
 //! Folds, shares and drops, and leaves a graph that fusion can take.
 
-use tegula_ir::graph::Graph;
+mod canonical;
+mod outline;
+mod pack;
+mod prepare;
+mod scatter;
+mod share;
+mod split;
+mod unbounded;
+
+use tegula_ir::graph::{Body, Graph, Node};
 use tegula_ir::target::Isa;
 
 /// Rewrites `graph` to an equal one with no unbounded value and no dead node.
-pub fn simplify(_graph: &mut Graph, _isa: Isa) {}
+pub fn simplify(graph: &mut Graph, isa: Isa) {
+    canonical::canonicalise(graph, isa);
+    share::drop_unused(graph);
+    unbounded::bound(graph);
+    expand(graph, &mut scatter::separate_reads);
+    expand(graph, &mut outline::outline);
+    expand(graph, &mut scatter::split_histogram);
+    let mut fixed = prepare::Fixed::of(graph);
+    expand(graph, &mut |graph, node, out| pack::pack(graph, node, isa, &fixed, out));
+    expand(graph, &mut split::split_reductions);
+    share::share(graph);
+    share::drop_unused(graph);
+    fixed = prepare::Fixed::of(graph);
+    prepare::move_fixed_work(graph, &fixed);
+}
+
+/// Runs `pass` on the graph's `init` and `main`, which are out of the graph meanwhile.
+fn with_bodies(graph: &mut Graph, mut pass: impl FnMut(&mut Graph, &mut Body)) {
+    let (mut init, mut main) = (std::mem::take(&mut graph.init), std::mem::take(&mut graph.main));
+    pass(graph, &mut init);
+    pass(graph, &mut main);
+    (graph.init, graph.main) = (init, main);
+}
+
+/// Puts the nodes that stand for a map, scan or scatter at the end of a list.
+type Expansion<'a> = dyn FnMut(&mut Graph, Node, &mut Vec<Node>) + 'a;
+
+/// Expands each map, scan and scatter, in order.
+fn expand(graph: &mut Graph, expansion: &mut Expansion) {
+    fn walk(graph: &mut Graph, body: &mut Body, expansion: &mut Expansion) {
+        for mut node in std::mem::take(&mut body.nodes) {
+            node.op.bodies_mut().into_iter().for_each(|inner| walk(graph, inner, expansion));
+            if node.op.func().is_some() {
+                expansion(graph, node, &mut body.nodes)
+            } else {
+                body.nodes.push(node)
+            }
+        }
+    }
+    with_bodies(graph, |graph, body| walk(graph, body, expansion));
+}
+
+/// Visits every node of a body, each after those nested in it.
+fn visit<'a>(body: &'a Body, each: &mut impl FnMut(&'a Node)) {
+    for node in &body.nodes {
+        node.op.bodies().into_iter().for_each(|inner| visit(inner, each));
+        each(node);
+    }
+}

@@ -1,0 +1,97 @@
+//! Kernels as text.
+
+use std::fmt::{self, Display, Write};
+
+use super::{Kernel, Place, Stage, StageKind, Window};
+use crate::graph::Layout;
+use crate::size::Dims;
+
+impl Kernel {
+    pub fn display<'a>(&'a self, dims: &'a Dims) -> impl Display + 'a {
+        fmt::from_fn(move |f| {
+            let axis = |axis: &super::GridAxis| format!("{} by {}", dims.display(&axis.extent), axis.tile);
+            let grid: Vec<String> = self.grid.iter().map(axis).collect();
+            writeln!(
+                f,
+                "grid [{}], {} tiles, {} bytes of scratch",
+                grid.join(", "),
+                dims.display(&self.tiles),
+                self.scratch_bytes
+            )?;
+            for (at, slot) in self.slots.iter().enumerate() {
+                write!(f, "  s{at}: {}", slot.ty.display(dims))?;
+                match slot.layout {
+                    Layout::RowMajor => {}
+                    Layout::Pitched(_) => f.write_str(", pitched")?,
+                    Layout::Panels { width, .. } => write!(f, ", in panels of {width}")?,
+                }
+                match &slot.place {
+                    Place::Arg => writeln!(f, ", argument")?,
+                    Place::ArgOrZero => writeln!(f, ", argument that may be empty")?,
+                    Place::Result => writeln!(f, ", result")?,
+                    Place::Scratch { offset, shape } => writeln!(f, ", scratch {shape:?} at {offset}")?,
+                }
+            }
+            self.stages.iter().try_for_each(|stage| write_stage(f, stage, dims))
+        })
+    }
+}
+
+impl Display for Window {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "tile{}", self.axis)?;
+        if (self.num, self.den) != (1, 1) {
+            write!(f, " * {}/{}", self.num, self.den)?;
+        }
+        if (self.lo, self.hi) != (0, 0) {
+            write!(f, " {:+}..{:+}", self.lo, self.hi)?;
+        }
+        Ok(())
+    }
+}
+
+fn write_stage(f: &mut impl Write, stage: &Stage, dims: &Dims) -> fmt::Result {
+    let part = |(window, extent): (&Option<Window>, _)| {
+        window.map_or_else(|| dims.display(extent).to_string(), |w| w.to_string())
+    };
+    let parts: Vec<String> = stage.windows.iter().zip(&stage.extents).map(part).collect();
+    let strategy = stage.strategy;
+    let along = strategy.vector.map_or("its reductions".into(), |axis| format!("i{axis}"));
+    write!(f, "  stage [{}], {} lanes along {along}", parts.join(", "), strategy.lanes)?;
+    if let Some((axis, rows)) = strategy.rows {
+        write!(f, ", {rows} rows of i{axis}")?;
+    }
+    let notes = [
+        (strategy.flat, "flat"),
+        (stage.slides, "sliding"),
+        (stage.streams, "streaming"),
+        (!stage.prefetch.is_empty(), "prefetching"),
+    ];
+    notes.iter().filter(|note| note.0).try_for_each(|note| write!(f, ", {}", note.1))?;
+    writeln!(f)?;
+    let text = stage.func.text(dims, &stage.kind.roots(), |slot| format!("s{slot}"));
+    text.lines.iter().try_for_each(|line| writeln!(f, "    {line}"))?;
+    match &stage.kind {
+        StageKind::Map(_) => stage
+            .results
+            .iter()
+            .zip(&text.roots)
+            .try_for_each(|(slot, value)| writeln!(f, "    s{slot} = {value}")),
+        StageKind::Scan { axis, reverse, .. } => {
+            stage.results.iter().zip(text.roots.chunks(2)).try_for_each(|(slot, pair)| {
+                writeln!(
+                    f,
+                    "    s{slot} = scan[{}i{axis}]({}; {})",
+                    if *reverse { "rev " } else { "" },
+                    pair[0],
+                    pair[1]
+                )
+            })
+        }
+        StageKind::Scatter { index, combine, .. } => {
+            let (index, value) = (text.roots[..index.len()].join(", "), &text.roots[index.len()]);
+            let op = combine.map_or("", |op| op.symbol().unwrap_or(op.name()));
+            writeln!(f, "    s{}[{index}] {op}= {value}", stage.results[0])
+        }
+    }
+}

@@ -1,0 +1,278 @@
+//! Writes a group down as a kernel: its slots, the layout of its scratch, and its memory hints.
+
+use indexmap::IndexSet;
+use tegula_ir::graph::{Graph, Layout, Op, ValueId};
+use tegula_ir::kernel::{GridAxis, Kernel, Kernels, Launch, Place, Slot, Stage, Window, Work};
+use tegula_ir::scalar::BinOp;
+use tegula_ir::size::Size;
+use tegula_ir::target::Cpu;
+
+use super::group::Group;
+use super::merge::{Draft, merge};
+use super::strategy::SHORT;
+use super::tile::Tiling;
+use super::{Def, Story, Windows};
+use crate::analysis::{self, Facts};
+use crate::rewrite::compact;
+
+const LINE: u64 = 64;
+/// How far ahead a stage fetches, at most, along a row.
+const AHEAD_BYTES: i64 = 2048;
+
+pub(super) fn launch(
+    graph: &mut Graph,
+    defs: &[Def],
+    group: Group,
+    cpu: &Cpu,
+    kernels: &mut Kernels,
+) -> Launch {
+    let Group { stages, tiling, reasons, .. } = group;
+    let members = || stages.members.iter().rev().map(|member| (member, &defs[member.def]));
+    let drafts = members().map(|(member, def)| {
+        let extents = upper(graph, analysis::extents(graph, &def.node));
+        Draft {
+            node: def.node.clone(),
+            profile: def.profile.clone(),
+            windows: member.windows.iter().map(|&window| tiling.on_grid(window)).collect(),
+            results: if member.is_result { def.node.outputs.clone() } else { Vec::new() },
+            slides: tiling.sliding_axis(member, def, &extents).is_some(),
+        }
+    });
+    let drafts = drafts.collect();
+    let drafts = merge(graph, drafts, cpu.isa);
+
+    let made: IndexSet<ValueId> =
+        drafts.iter().flat_map(|draft| draft.node.outputs.iter().copied()).collect();
+    let read = drafts
+        .iter()
+        .flat_map(|draft| analysis::loads(analysis::func(&draft.node)).map(|load| draft.node.inputs[load.1]));
+    let mut values: IndexSet<ValueId> = read.filter(|value| !made.contains(value)).collect();
+    let args: Vec<ValueId> = values.iter().copied().collect();
+    let results: Vec<ValueId> = drafts.iter().flat_map(|draft| draft.results.iter().copied()).collect();
+    values.extend(results.iter().chain(&made));
+
+    let grid: Vec<GridAxis> = tiling
+        .order
+        .iter()
+        .map(|&axis| GridAxis { extent: stages.extents[axis].clone(), tile: tiling.tile[axis] })
+        .collect();
+    let mut slots = Vec::new();
+    for &value in &values {
+        let place = match slots.len() < args.len() {
+            true if members().any(|(_, def)| def.or_zero.contains(&value)) => Place::ArgOrZero,
+            true => Place::Arg,
+            false => Place::Result,
+        };
+        slots.push(Slot { ty: graph.values[value].ty.clone(), layout: graph.values[value].layout, place });
+    }
+    let scratch_bytes = place_scratch(graph, &drafts, &grid, &values, &mut slots);
+
+    let bytes = |graph: &Graph, value: ValueId| {
+        let ty = &graph.values[value].ty;
+        analysis::volume(&graph.dims, &ty.shape) * ty.elem.bytes() as f64
+    };
+    let touched = |value: &ValueId| -> f64 {
+        let users = drafts
+            .iter()
+            .filter(|draft| draft.node.inputs.contains(value) || draft.node.outputs.contains(value));
+        let accesses: f64 = users
+            .map(|draft| {
+                analysis::volume(&graph.dims, analysis::extents(graph, &draft.node)) * draft.profile.accesses
+            })
+            .sum();
+        bytes(graph, *value).min(accesses * graph.values[*value].ty.elem.bytes() as f64)
+    };
+    let traffic: f64 = args.iter().chain(&results).map(touched).sum();
+    let last_cache = cpu.cache_bytes[2] as f64;
+    let busiest = (0..drafts.len())
+        .max_by(|&a, &b| load(graph, &drafts[a], &grid).total_cmp(&load(graph, &drafts[b], &grid)));
+    let mut built = Vec::new();
+    for (at, draft) in drafts.iter().enumerate() {
+        let slot_of = |value: ValueId| values.get_index_of(&value).expect("every value has a slot") as u32;
+        let (func, kind) = compact(analysis::func(&draft.node), analysis::kind(&draft.node), |arg| {
+            slot_of(draft.node.inputs[arg as usize])
+        });
+        let extents = analysis::extents(graph, &draft.node).to_vec();
+        let mut bounds = analysis::bounds(&graph.dims, &func, &extents);
+        let limits = Facts::of(&mut graph.dims, &func, &mut bounds).limits;
+        let is_final = |value: &ValueId| {
+            draft.results.contains(value) && drafts.iter().all(|other| !other.node.inputs.contains(value))
+        };
+        let streams = matches!(draft.node.op, Op::Map(_))
+            && traffic >= 0.75 * last_cache
+            && draft.profile.resident.is_empty()
+            && draft
+                .node
+                .outputs
+                .iter()
+                .all(|value| is_final(value) && bytes(graph, *value) >= 0.25 * last_cache);
+        let fetched = args.iter().filter(|&&value| {
+            busiest == Some(at) && drafts.len() > 1 && bytes(graph, value) > cpu.cache_bytes[1] as f64
+        });
+        let ahead = |value: &ValueId| {
+            Some((slot_of(*value), ahead(graph, draft, *value, stages.inputs.get(value)?, &tiling)?))
+        };
+        built.push(Stage {
+            func,
+            limits,
+            kind,
+            extents,
+            windows: draft.windows.clone(),
+            results: draft.node.outputs.iter().map(|&value| slot_of(value)).collect(),
+            strategy: draft.profile.strategy,
+            slides: draft.slides,
+            streams,
+            prefetch: fetched.filter_map(ahead).collect(),
+        });
+    }
+
+    let count = |axis: &GridAxis| {
+        graph.dims.apply(BinOp::Div, &(axis.extent.clone() + (axis.tile - 1)), &axis.tile.into())
+    };
+    let counts: Vec<Size> = grid.iter().map(count).collect();
+    let tiles = graph.dims.product(&counts);
+    let mut story = Story::default();
+    members().for_each(|(_, def)| story.absorb(&def.story));
+    story.names.sort_by_key(|name| name.0);
+    story.reasons.extend(reasons.into_iter().rev());
+    let last = &defs[stages.members[0].def].node;
+    let mut attrs = last.attrs.clone();
+    if let Some(grain) = members().find_map(|(_, def)| def.node.attrs.grain).filter(|_| attrs.grain.is_none())
+    {
+        std::sync::Arc::make_mut(&mut attrs).grain = Some(grain);
+    }
+    let tile_elements: f64 = tiling.tile.iter().map(|&length| length as f64).product();
+    let flops_per_cycle = f64::from(cpu.isa.vector_bits() / 32) * if cpu.isa.has_fma() { 4.0 } else { 2.0 };
+    let kernel = Kernel { tiles, scratch_bytes, grid, slots, stages: built };
+    debug_assert_eq!(kernel.verify(), Ok(()), "{}", kernel.display(&graph.dims));
+    Launch {
+        kernel: kernels.intern(kernel),
+        args,
+        results,
+        updates: matches!(last.op, Op::Scatter(_)).then(|| last.inputs[0]),
+        names: story.names.into_iter().map(|name| name.1).collect::<IndexSet<_>>().into_iter().collect(),
+        reasons: story.reasons,
+        work: Work {
+            flops: (tiling.arithmetic * flops_per_cycle) as u64,
+            bytes: traffic as u64,
+            worst_case: drafts.iter().any(|draft| draft.profile.worst_case),
+        },
+        grain: attrs.grain.map_or(1, |grain| (grain.elements as f64 / tile_elements).ceil().max(1.0) as u64),
+        attrs,
+        span: last.span,
+    }
+}
+
+fn upper(graph: &Graph, shape: &[Size]) -> Vec<i64> {
+    shape.iter().map(|extent| graph.dims.upper(extent).max(1)).collect()
+}
+
+/// The most elements of a stage's box on each axis.
+fn box_shape(graph: &Graph, draft: &Draft, grid: &[GridAxis]) -> Vec<i64> {
+    let extents = upper(graph, analysis::extents(graph, &draft.node));
+    draft
+        .windows
+        .iter()
+        .zip(extents)
+        .map(|(window, extent)| window.map_or(extent, |w| w.length(grid[w.axis].tile)))
+        .collect()
+}
+
+/// The cycles of a stage for one tile.
+fn load(graph: &Graph, draft: &Draft, grid: &[GridAxis]) -> f64 {
+    let has_rows = draft.profile.strategy.vector.is_some() && draft.profile.resident.is_empty();
+    box_shape(graph, draft, grid).iter().map(|&length| length as f64).product::<f64>()
+        * draft.profile.cycles
+        * f64::from(has_rows)
+}
+
+/// Gives each output that is not a result a place in scratch, and says how much that takes.
+fn place_scratch(
+    graph: &Graph,
+    drafts: &[Draft],
+    grid: &[GridAxis],
+    values: &IndexSet<ValueId>,
+    slots: &mut [Slot],
+) -> u64 {
+    // The first line is left for the zero that an empty argument reads.
+    let start = LINE * u64::from(slots.iter().any(|slot| slot.place == Place::ArgOrZero));
+    let mut placed: Vec<(std::ops::Range<u64>, std::ops::RangeInclusive<usize>)> = Vec::new();
+    for (at, draft) in drafts.iter().enumerate() {
+        for value in draft.node.outputs.iter().filter(|value| !draft.results.contains(value)) {
+            let slot = &mut slots[values.get_index_of(value).expect("every value has a slot")];
+            let mut shape = box_shape(graph, draft, grid);
+            pad(&mut shape, slot);
+            let bytes = (shape.iter().product::<i64>() as u64 * slot.ty.elem.bytes() as u64)
+                .next_multiple_of(LINE)
+                + LINE;
+            let is_kept = draft.slides
+                || !draft.windows.iter().flatten().any(|w| w.axis + 1 == grid.len()) && !grid.is_empty();
+            let last_read =
+                drafts.iter().rposition(|reader| reader.node.inputs.contains(value)).unwrap_or(at);
+            let life = if is_kept { 0..=drafts.len() } else { at..=last_read };
+            let mut offset = start;
+            for (taken, _) in
+                placed.iter().filter(|(_, other)| other.start() <= life.end() && life.start() <= other.end())
+            {
+                if taken.start < offset + bytes {
+                    offset = offset.max(taken.end);
+                }
+            }
+            placed.insert(
+                placed.partition_point(|(taken, _)| taken.start < offset),
+                (offset..offset + bytes, life),
+            );
+            slot.place = Place::Scratch { offset, shape };
+        }
+    }
+    placed.iter().map(|(taken, _)| taken.end).fold(start, u64::max)
+}
+
+/// Rounds rows up to whole cache lines, and off the lengths at which they would share a set.
+fn pad(shape: &mut [i64], slot: &Slot) {
+    let round = |length: i64, to: u64| (length as u64).next_multiple_of(to) as i64;
+    if let Layout::Panels { axis, width, .. } = slot.layout {
+        shape[usize::from(axis)] = round(shape[usize::from(axis)], width.into());
+    } else if let Some(axis) = (1..shape.len()).rfind(|&axis| shape[axis..].iter().product::<i64>() >= SHORT)
+    {
+        let step = shape[axis + 1..].iter().product::<i64>() as u64 * slot.ty.elem.bytes() as u64;
+        let per_line = LINE >> step.trailing_zeros().min(LINE.ilog2());
+        shape[axis] = round(shape[axis], per_line);
+        shape[axis] += if shape[axis] as u64 * step % 1024 == 0 { per_line as i64 } else { 0 };
+    }
+}
+
+/// The offset from a stage's subscripts to the elements of `value` that a later tile reads first.
+fn ahead(
+    graph: &Graph,
+    draft: &Draft,
+    value: ValueId,
+    needed: &Windows,
+    tiling: &Tiling,
+) -> Option<Vec<i64>> {
+    let value = &graph.values[value];
+    let (shape, own) = (upper(graph, &value.ty.shape), upper(graph, analysis::extents(graph, &draft.node)));
+    if shape.len() != own.len()
+        || matches!(value.layout, Layout::Panels { .. })
+        || draft.profile.strategy.vector.is_none()
+    {
+        return None;
+    }
+    let mut moves = false;
+    let mut offsets = Vec::new();
+    for axis in 0..shape.len() {
+        offsets.push(match (tiling.on_grid(needed[axis]), draft.windows[axis]) {
+            (None, None) if (shape[axis] - own[axis]).abs() * 8 <= own[axis] => 0,
+            (Some(w), Some(at)) if Window { lo: at.lo, hi: at.hi, ..w } == at => {
+                let tile = tiling.tile[tiling.order[w.axis]] * w.num / w.den;
+                let step = shape[axis + 1..].iter().product::<i64>() * value.ty.elem.bytes() as i64;
+                let is_last = w.axis + 1 == tiling.order.len();
+                moves |= is_last;
+                w.hi - at.hi
+                    + if is_last { tile * (AHEAD_BYTES / (tile * step).max(1)).clamp(1, 2) } else { 0 }
+            }
+            _ => return None,
+        });
+    }
+    moves.then_some(offsets)
+}

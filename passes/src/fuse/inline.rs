@@ -1,0 +1,204 @@
+//! Substitutes a producer into its readers where computing it again costs less than storing it.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use cranelift_entity::EntityRef;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tegula_ir::expr::{Expr, ExprId, Func};
+use tegula_ir::graph::{Graph, Layout, Node, Op, ValueId};
+
+use super::{Region, Story};
+use crate::analysis::{self, Affine, Facts};
+use crate::rewrite::{Import, copy_all, is_empty_with, rewrite};
+
+/// The instructions that a store and the loop around it cost for each element.
+const STORE: f64 = 3.0;
+/// Longer bodies run out of registers, and chains of them take long to compile.
+const MOST_OPS: f64 = 64.0;
+const MOST_EXPRS: usize = 400;
+
+/// One load of a producer.
+struct Use {
+    reader: usize,
+    load: ExprId,
+    /// How often it is computed in all, and for each element of its reader.
+    count: f64,
+    weight: f64,
+}
+
+/// The nodes that remain, in order.
+pub(super) fn inline(graph: &mut Graph, nodes: &[Node], region: &Region) -> Vec<(Node, Story)> {
+    let mut uses: FxHashMap<ValueId, Vec<Use>> = FxHashMap::default();
+    for (reader, node) in nodes.iter().enumerate() {
+        if !region.merge || !node.inputs.iter().any(|input| region.inside.contains(input)) {
+            continue;
+        }
+        let func = analysis::func(node);
+        let facts = analysis::has_loops(func).then(|| Facts::of_node(graph, node));
+        let elements = analysis::volume(&graph.dims, analysis::extents(graph, node));
+        for (load, arg, ..) in analysis::loads(func) {
+            let weight = facts.as_ref().map_or(1.0, |facts| facts.weight(load));
+            uses.entry(node.inputs[arg]).or_default().push(Use {
+                reader,
+                load,
+                count: elements * weight,
+                weight,
+            });
+        }
+    }
+    let targets: FxHashSet<ValueId> =
+        nodes.iter().filter(|n| matches!(n.op, Op::Scatter(_))).map(|n| n.inputs[0]).collect();
+    let mut has_loops: Vec<bool> =
+        nodes.iter().map(|node| analysis::has_loops(analysis::func(node))).collect();
+    let mut inlined: FxHashMap<ValueId, (Node, Story)> = FxHashMap::default();
+    let mut kept = Vec::new();
+    for (place, node) in nodes.iter().enumerate() {
+        let mut story = Story::default();
+        story.names.extend(node.outputs.iter().map(|&value| (place, graph.values[value].name.clone())));
+        let node = substitute(graph, node, &inlined, &mut story);
+        let own: Vec<&Use> = node.outputs.iter().filter_map(|value| uses.get(value)).flatten().collect();
+        let is_stored =
+            node.outputs.iter().any(|value| region.stored.contains(value) || targets.contains(value));
+        let readers = Readers { nodes, has_loops: &has_loops, uses: &own, region };
+        if let Some(why) = readers.why_inline(graph, &node, is_stored) {
+            let mut told = if is_stored { Story::default() } else { story.clone() };
+            told.reasons.push(format!("{}: inlined, as {why}", graph.values[node.outputs[0]].name));
+            own.iter().for_each(|own| has_loops[own.reader] |= has_loops[place]);
+            inlined.extend(node.outputs.iter().map(|&value| (value, (node.clone(), told.clone()))));
+            if !is_stored {
+                continue;
+            }
+        }
+        kept.push((node, story));
+    }
+    kept
+}
+
+/// `node`, with each load of an inlined value replaced by its definition.
+fn substitute(
+    graph: &mut Graph,
+    node: &Node,
+    inlined: &FxHashMap<ValueId, (Node, Story)>,
+    story: &mut Story,
+) -> Node {
+    let read = analysis::loads(analysis::func(node)).filter_map(|load| inlined.get(&node.inputs[load.1]));
+    let producers: Vec<&(Node, Story)> = read.collect();
+    if producers.is_empty() {
+        return node.clone();
+    }
+    producers.iter().for_each(|(_, told)| story.absorb(told));
+    // The results of one producer at one place share their loops.
+    let copies = RefCell::new(FxHashMap::default());
+    let mut node = rewrite(graph, node, &|r, from, e| {
+        let (value, mode, index) = from.load(e)?;
+        let producer = &inlined.get(&value)?.0;
+        let which = producer.outputs.iter().position(|&output| output == value)?;
+        let index = r.copy_each(from, index);
+        Some(r.read_with_mode(value, mode, &index, |r, index| {
+            let mut copies = copies.borrow_mut();
+            let copy = copies.entry((producer.outputs[0], index.to_vec())).or_insert_with(|| {
+                r.copy_each(&mut Import::new(producer, index, &copy_all), &analysis::kind(producer).roots())
+            });
+            copy[which]
+        }))
+    });
+    if let Some(grain) =
+        producers.iter().find_map(|(producer, _)| producer.attrs.grain).filter(|_| node.attrs.grain.is_none())
+    {
+        Arc::make_mut(&mut node.attrs).grain = Some(grain);
+    }
+    node
+}
+
+struct Readers<'a> {
+    nodes: &'a [Node],
+    has_loops: &'a [bool],
+    uses: &'a [&'a Use],
+    region: &'a Region,
+}
+
+impl Readers<'_> {
+    fn why_inline(&self, graph: &mut Graph, node: &Node, is_stored: bool) -> Option<&'static str> {
+        let Op::Map(map) = &node.op else { return None };
+        let (func, output) = (&map.func, &graph.values[node.outputs[0]]);
+        if self.uses.is_empty()
+            || node.attrs.keep
+            || output.layout != Layout::RowMajor
+            || func.len() > MOST_EXPRS
+        {
+            return None;
+        }
+        let shape = output.ty.shape.clone();
+        let mut places = FxHashSet::default();
+        let (mut reads, mut is_scalar, mut is_moded_in_loop) = (0.0, false, false);
+        for own in self.uses {
+            let reader = &self.nodes[own.reader];
+            let Expr::Load { mode, index, .. } = &analysis::func(reader)[own.load] else { return None };
+            let extents = analysis::extents(graph, reader);
+            if mode.is_some() && is_empty_with(&graph.dims, &shape, extents)
+                || self.region.would_alias(graph, node, reader)
+            {
+                return None;
+            }
+            if places.insert((own.reader, mode, index)) {
+                reads += own.count;
+            }
+            is_moded_in_loop |= own.weight > 1.0 && analysis::loads(func).any(|load| load.2.is_some());
+            is_scalar |= match &reader.op {
+                Op::Scan(scan) => scan.axis + 1 == extents.len(),
+                op => matches!(op, Op::Scatter(_)),
+            };
+        }
+        let repeats = reads / analysis::volume(&graph.dims, &shape).max(1.0) - f64::from(!is_stored);
+        if analysis::has_loops(func) {
+            let is_only = places.len() == 1 && repeats <= 0.0 && !is_stored;
+            return (is_only && self.is_epilogue(graph, self.uses[0]))
+                .then_some("its one reader finishes each element");
+        }
+        let facts = Facts::of_node(graph, node);
+        let ops = facts.ops(func);
+        let loads: f64 =
+            analysis::loads(func).map(|(load, ..)| load_cost(func, &facts, load, shape.len())).sum();
+        let is_conversion =
+            ops <= 1.0 && loads <= 1.2 && map.results.iter().all(|&e| matches!(func[e], Expr::Cast(..)));
+        let cost = if is_conversion { 0.1 } else { (ops + loads - 1.0).max(0.0) };
+        if is_scalar && ops > 2.0 || ops > MOST_OPS || is_moded_in_loop || is_stored && cost > 0.0 {
+            None
+        } else if repeats <= 0.0 {
+            Some("each element is read at most once")
+        } else {
+            (repeats * cost <= STORE).then_some("computing it again costs less than storing it")
+        }
+    }
+
+    /// Whether the reader is a map with no loop of its own, which reads one element for each of its own.
+    fn is_epilogue(&self, graph: &Graph, own: &Use) -> bool {
+        let reader = &self.nodes[own.reader];
+        let (Op::Map(map), rank) = (&reader.op, analysis::extents(graph, reader).len()) else { return false };
+        let Expr::Load { mode: None, index, .. } = &map.func[own.load] else { return false };
+        let axes: Vec<usize> = index.iter().filter_map(|&e| analysis::as_axis(&map.func, e, rank)).collect();
+        let constants = index.iter().filter(|&&e| map.func.as_int(e).is_some()).count();
+        axes.len() + constants == index.len()
+            && axes.iter().collect::<FxHashSet<_>>().len() == axes.len()
+            && !self.has_loops[own.reader]
+            && graph.values[reader.outputs[0]].layout == Layout::RowMajor
+            && analysis::loads(&map.func).all(|load| load.2.is_none())
+    }
+}
+
+/// The instructions of a load, if lanes run along the last axis.
+fn load_cost(func: &Func, facts: &Facts, load: ExprId, rank: usize) -> f64 {
+    let Expr::Load { mode, index, .. } = &func[load] else { return 0.0 };
+    let Some((&last, leading)) = index.split_last() else { return 0.0 };
+    let moves = |e: ExprId| facts.free.get(e).iter().any(|var| var.index() + 1 == rank);
+    let is_dense = Affine::of(func, last)
+        .terms
+        .iter()
+        .all(|&(e, k)| !moves(e) || k == 1 && matches!(func[e], Expr::Var(_)));
+    match mode {
+        _ if !is_dense || leading.iter().any(|&e| moves(e)) => 6.0,
+        Some(_) => 1.1,
+        None => 1.0,
+    }
+}

@@ -1,0 +1,295 @@
+//! The loops over a stage's box: an unrolled pass over its interior, and plainer ones for what is left.
+
+use std::rc::Rc;
+
+use tegula_ir::expr::{Expr, VarId};
+use tegula_ir::kernel::{Kernel, Stage, StageKind};
+use tegula_ir::size::Dims;
+use tegula_ir::strip::{Reg, Routine, WordOp};
+use tegula_ir::target::Isa;
+
+use super::context::{Context, Frame, Value};
+use super::linear::Linear;
+use super::word::choose;
+use crate::analysis::Lanes;
+
+/// Edges of so few elements go one at a time, rather than through gathers.
+const NARROW: i64 = 4;
+
+/// How the last vector of a row ends at the row's end.
+#[derive(Clone, Copy, PartialEq)]
+enum Tail {
+    /// It starts early, and computes some elements again.
+    Overlap,
+    /// Every vector has a count.
+    Masked,
+    /// Vectors start at multiples of their length, and only the last has a count.
+    Aligned,
+}
+
+/// One nest of loops over a part of the box.
+#[derive(Clone)]
+struct Pass {
+    view: Rc<Lanes>,
+    /// Its part of the vector axis.
+    range: (Reg, Reg),
+    rows: u16,
+    lanes: u16,
+    tail: Tail,
+    flat: bool,
+}
+
+pub fn strip(kernel: &Kernel, stage: &Stage, dims: &Dims, isa: Isa) -> Routine {
+    let mut context = Context::new(kernel, stage, dims, isa);
+    match stage.strategy.vector {
+        Some(axis) => context.vector_passes(axis),
+        None => {
+            let range = (context.b.word(0), context.b.word(1));
+            let pass = Pass {
+                view: context.frame.view.clone(),
+                range,
+                rows: 1,
+                lanes: 1,
+                tail: Tail::Overlap,
+                flat: false,
+            };
+            let (fits, rows) = context.rows_fit();
+            context.first_that_fits(fits, &Pass { rows, ..pass.clone() }, &pass);
+        }
+    }
+    context.b.finish()
+}
+
+impl Context<'_> {
+    /// Whether the box has enough rows to unroll, and how many that is.
+    fn rows_fit(&mut self) -> (Reg, u16) {
+        let Some((axis, rows)) = self.stage.strategy.rows else { return (self.b.word(1), 1) };
+        (self.holds(self.ranges[axis], rows.into()), rows)
+    }
+
+    fn holds(&mut self, (start, end): (Reg, Reg), elements: i64) -> Reg {
+        let last = self.b.word_imm(WordOp::Add, start, elements - 1);
+        self.b.word_op(WordOp::Lt, last, end)
+    }
+
+    fn first_that_fits(&mut self, fits: Reg, quick: &Pass, plain: &Pass) {
+        let run = |context: &mut Self, pass: &Pass| {
+            context.pass(pass);
+            Vec::new()
+        };
+        self.either(fits, |context| run(context, quick), |context| run(context, plain));
+    }
+
+    /// The elements of the later axes that the lanes cover for each one of the vector axis.
+    fn flat_elements(&self, axis: usize) -> i64 {
+        let later = self.stage.extents[axis + 1..].iter().map(|extent| self.dims.upper(extent));
+        if self.stage.strategy.flat { later.product() } else { 1 }
+    }
+
+    fn vector_passes(&mut self, axis: usize) {
+        let (stage, strategy) = (self.stage, self.stage.strategy);
+        let last = if strategy.flat { stage.extents.len() } else { axis + 1 };
+        let mut along: Vec<VarId> = (axis..last).map(VarId::axis).collect();
+        if let StageKind::Scan { carried, .. } = &stage.kind {
+            along.extend(carried.iter().map(|c| c.var));
+        }
+        let extent = self.dims.upper(&stage.extents[axis]);
+        let view = self.view(&along, (!strategy.aligned).then_some(extent / 2));
+        let (whole, interior) = (self.ranges[axis], self.interior(&view, self.ranges[axis]));
+        let (mut fits, rows) = self.rows_fit();
+        let register = strategy.lanes.min(self.b.isa.vector_bits() as u16 / 32);
+        let quick = Pass {
+            view: view.clone(),
+            range: interior,
+            rows,
+            lanes: strategy.lanes,
+            tail: Tail::Aligned,
+            flat: strategy.flat,
+        };
+        if strategy.aligned {
+            return self.first_that_fits(fits, &quick, &Pass { rows: 1, ..quick.clone() });
+        }
+        let is_long = self
+            .holds(interior, (u64::from(strategy.lanes).div_ceil(self.flat_elements(axis) as u64)) as i64);
+        fits = self.b.word_op(WordOp::And, fits, is_long);
+        let plain = Pass { rows: 1, lanes: register, tail: Tail::Masked, ..quick.clone() };
+        let exists = if view.conditions.is_empty() { self.b.word(1) } else { self.holds(interior, 1) };
+        self.when(exists, |context| {
+            context.first_that_fits(fits, &Pass { tail: Tail::Overlap, ..quick }, &plain)
+        });
+        if view.conditions.is_empty() {
+            return;
+        }
+        let is_narrow = view.conditions.iter().all(|condition| {
+            let rest = condition.rest.limits(|e| match self.func[e] {
+                Expr::Dim(dim) => tegula_ir::bounds::Limits::exactly(self.dims[dim].max),
+                _ => self.limits(e),
+            });
+            let inside = if condition.slope > 0 { NARROW } else { extent - 1 - NARROW };
+            condition.slope * inside + rest.min >= 0
+        });
+        let lanes = if is_narrow || strategy.flat { 1 } else { register };
+        let (view, sides) = (self.view(&along, None), (self.b.word(0), self.b.word(2)));
+        self.each(sides, 1, |context, side| {
+            let range = (
+                choose(&mut context.b, side, interior.1, whole.0),
+                choose(&mut context.b, side, whole.1, interior.0),
+            );
+            let exists = context.holds(range, 1);
+            context.when(exists, |context| {
+                context.pass(&Pass { view, range, rows: 1, lanes, tail: Tail::Masked, flat: false })
+            });
+        });
+    }
+
+    /// The part of a range in which the view's conditions hold. It may be empty, but lies inside.
+    fn interior(&mut self, view: &Lanes, (start, end): (Reg, Reg)) -> (Reg, Reg) {
+        let (mut lo, mut hi) = (start, end);
+        for condition in &view.conditions {
+            let mut rest = Linear::default().plus(condition.rest.constant);
+            for &(e, k) in &condition.rest.terms {
+                rest = rest.add(&self.index(e, 0).expect("it uses no variable"), k);
+            }
+            let rest = rest.word(&mut self.b);
+            let bound = self.b.word_imm(WordOp::Div, rest, condition.slope.abs());
+            let bound = Linear::of(&self.b, bound);
+            if condition.slope > 0 {
+                let first = bound.times(-1).word(&mut self.b);
+                lo = self.b.word_op(WordOp::Max, lo, first);
+            } else {
+                let beyond = bound.plus(1).word(&mut self.b);
+                hi = self.b.word_op(WordOp::Min, hi, beyond);
+            }
+        }
+        if lo != start {
+            lo = self.b.word_op(WordOp::Min, lo, end);
+        }
+        (lo, if hi == end { hi } else { self.b.word_op(WordOp::Max, hi, lo) })
+    }
+
+    fn pass(&mut self, pass: &Pass) {
+        let (stage, strategy) = (self.stage, self.stage.strategy);
+        let row = strategy.rows.map(|rows| rows.0).filter(|_| pass.rows > 1);
+        let is_inner = |axis: usize| {
+            matches!(stage.kind, StageKind::Scan { axis: scanned, .. } if scanned == axis)
+                || strategy.vector.is_some_and(|vector| axis == vector || axis > vector && pass.flat)
+                || row == Some(axis)
+        };
+        let mut order: Vec<usize> = (0..stage.extents.len()).filter(|&axis| !is_inner(axis)).collect();
+        let (outer, inner) =
+            if strategy.rows_inside { (strategy.vector, row) } else { (row, strategy.vector) };
+        order.extend(outer.into_iter().chain(inner));
+        let frame = Frame {
+            view: pass.view.clone(),
+            lanes: pass.lanes,
+            count: None,
+            active: None,
+            rows: 0..pass.rows.into(),
+        };
+        self.framed(frame, |context| context.nest(pass, &order));
+    }
+
+    fn nest(&mut self, pass: &Pass, axes: &[usize]) {
+        let Some((&axis, rest)) = axes.split_first() else {
+            let is_quick = pass.tail != Tail::Masked && pass.lanes > 1;
+            if is_quick {
+                self.prefetch();
+            }
+            return self.write(is_quick && self.stage.streams);
+        };
+        let strategy = self.stage.strategy;
+        if strategy.vector == Some(axis) {
+            return self.vectors(pass, axis, rest);
+        }
+        let rows = if strategy.rows.is_some_and(|rows| rows.0 == axis) { i64::from(pass.rows) } else { 1 };
+        let range = self.ranges[axis];
+        self.each(range, rows, |context, mut first| {
+            if rows > 1 {
+                let latest = context.b.word_imm(WordOp::Sub, range.1, rows);
+                first = context.b.word_op(WordOp::Min, first, latest);
+            }
+            let first = Linear::of(&context.b, first);
+            context.bind_rows(
+                VarId::axis(axis),
+                (0..rows).map(|row| Value::Index(first.clone().plus(row))).collect(),
+            );
+            context.nest(pass, rest);
+        });
+    }
+
+    /// Puts lanes at `first` and after. In a flat pass that runs the last axis on past its extent.
+    fn bind_lanes(&mut self, pass: &Pass, axis: usize, first: Linear) {
+        let last = if pass.flat { self.stage.extents.len() - 1 } else { axis };
+        (axis..last).for_each(|axis| self.bind(VarId::axis(axis), Value::Index(Linear::default())));
+        self.bind(VarId::axis(last), Value::Index(Linear { lane: 1, ..first }));
+    }
+
+    fn vectors(&mut self, pass: &Pass, axis: usize, rest: &[usize]) {
+        let (lanes, elements) = (i64::from(pass.lanes), if pass.flat { self.flat_elements(axis) } else { 1 });
+        let [origin, start, end] = [self.ranges[axis].0, pass.range.0, pass.range.1]
+            .map(|at| self.b.word_imm(WordOp::Mul, at, elements));
+        let vector = |context: &mut Self, first: Linear, count: Option<Reg>| {
+            context.framed(Frame { count, ..context.frame.clone() }, |context| {
+                context.bind_lanes(pass, axis, first);
+                context.nest(pass, rest);
+            });
+        };
+        match pass.tail {
+            _ if lanes == 1 => {
+                self.each((start, end), 1, |context, at| vector(context, Linear::of(&context.b, at), None))
+            }
+            Tail::Masked => self.each((start, end), lanes, |context, at| {
+                let left = context.b.word_op(WordOp::Sub, end, at);
+                let count = context.b.word_imm(WordOp::Min, left, lanes);
+                vector(context, Linear::of(&context.b, at), Some(count));
+            }),
+            Tail::Aligned => {
+                let [first, beyond] = [start, end].map(|at| self.b.word_imm(WordOp::Div, at, lanes));
+                self.guarded((first, beyond), 1, Vec::new(), |context, at, state| {
+                    vector(context, Linear::of(&context.b, at).times(lanes), None);
+                    state
+                });
+                if self.stage.extents[axis].as_const().is_none_or(|extent| extent % lanes != 0) {
+                    let count = self.b.word_imm(WordOp::And, end, lanes - 1);
+                    self.when(count, |context| {
+                        vector(context, Linear::of(&context.b, beyond).times(lanes), Some(count))
+                    });
+                }
+            }
+            Tail::Overlap => {
+                // Only the first and last vectors are out of step with the stores' alignment.
+                let late = if self.stage.streams && rest.is_empty() {
+                    self.bind_lanes(pass, axis, Linear::of(&self.b, start));
+                    let slot = self.stage.results[0];
+                    let address = self.own_location(slot, 0, &[]).first.word(&mut self.b);
+                    self.b.word_imm(
+                        WordOp::Div,
+                        address,
+                        self.kernel.slots[slot as usize].ty.elem.bytes() as i64,
+                    )
+                } else if start == origin {
+                    self.b.word(0)
+                } else {
+                    self.b.word_op(WordOp::Sub, start, origin)
+                };
+                let late = self.b.word_imm(WordOp::And, late, lanes - 1);
+                let (first, latest) =
+                    (self.b.word_op(WordOp::Sub, start, late), self.b.word_imm(WordOp::Sub, end, lanes));
+                let is_even = self
+                    .b
+                    .as_const(first)
+                    .zip(self.b.as_const(end))
+                    .is_some_and(|(first, end)| (end - first) % lanes == 0);
+                self.each((first, end), lanes, |context, mut at| {
+                    if first != start {
+                        at = context.b.word_op(WordOp::Max, at, start);
+                    }
+                    if !is_even {
+                        at = context.b.word_op(WordOp::Min, at, latest);
+                    }
+                    vector(context, Linear::of(&context.b, at), None);
+                });
+            }
+        }
+    }
+}

@@ -1,0 +1,258 @@
+//! Fixes how each definition rounds, before anything is inlined: which multiplies fuse with adds, and
+//! how short reductions are grouped. Every copy of a definition then gives the same bits.
+//!
+//! A sum whose term may fuse with it keeps that term as `fma(a, b, -0.0)`, which equals `a * b`.
+
+use cranelift_entity::EntityRef;
+use rustc_hash::FxHashMap;
+use tegula_ir::expr::{Binder, Expr, ExprId, Func, VarId};
+use tegula_ir::graph::{Graph, Node, Op, Source, ValueId};
+use tegula_ir::scalar::{BinOp, Elem, Mode, Reducer, UnOp};
+use tegula_ir::size::Size;
+use tegula_ir::target::Isa;
+
+use crate::analysis::{self, Facts, FreeVars};
+use crate::rewrite::{Import, Rewriter, rewrite};
+
+/// A reduction of so few terms is always unrolled.
+const FEW_TERMS: f64 = 8.0;
+/// A stencil's window is unrolled up to this many terms, and this many operations.
+const MOST_TERMS: f64 = 64.0;
+const MOST_UNROLLED: f64 = 1200.0;
+
+/// The views that loads can see through.
+enum View {
+    Reshape(ValueId),
+    Join(FxHashMap<Vec<u32>, ValueId>),
+}
+
+pub fn canonicalise(graph: &mut Graph, isa: Isa) {
+    let mut views = FxHashMap::default();
+    for body in [&graph.init, &graph.main] {
+        super::visit(body, &mut |node| match &node.op {
+            Op::Reshape => drop(views.insert(node.outputs[0], View::Reshape(node.inputs[0]))),
+            Op::Join(at) => {
+                views.insert(
+                    node.outputs[0],
+                    View::Join(at.iter().cloned().zip(node.inputs.iter().copied()).collect()),
+                );
+            }
+            _ => {}
+        });
+    }
+    super::expand(graph, &mut |graph, node, out| {
+        let definition = Definition::new(graph, &node, isa, &views);
+        out.push(rewrite(graph, &node, &|r, from, e| definition.rewrite(r, from, e)));
+    });
+}
+
+struct Definition<'a> {
+    fuses: bool,
+    views: &'a FxHashMap<ValueId, View>,
+    /// How many expressions use each one.
+    uses: Vec<u32>,
+    /// The reductions to unroll, and the variables that each expression needs, if there are any.
+    unrolled: Option<(Vec<ExprId>, FreeVars)>,
+}
+
+impl<'a> Definition<'a> {
+    fn new(graph: &mut Graph, node: &Node, isa: Isa, views: &'a FxHashMap<ValueId, View>) -> Definition<'a> {
+        let func = analysis::func(node);
+        let roots = analysis::kind(node).roots();
+        let live = func.reachable(roots.iter().copied());
+        let mut uses = vec![0; func.len()];
+        let operands = func.iter().filter(|(e, _)| live[e.index()]).flat_map(|(_, expr)| expr.operands());
+        operands.chain(roots).for_each(|e| uses[e.index()] += 1);
+        let unrolled = analysis::has_loops(func).then(|| {
+            let facts = Facts::of(&mut graph.dims, func, &mut tegula_ir::bounds::Bounds::of(func));
+            (short_reductions(graph, node, &facts), facts.free)
+        });
+        Definition { fuses: isa.has_fma(), views, uses, unrolled }
+    }
+
+    fn rewrite(&self, r: &mut Rewriter, from: &mut Import, e: ExprId) -> Option<ExprId> {
+        let func = from.func;
+        match &func[e] {
+            Expr::Load { mode, index, .. } => {
+                let value = from.load(e)?.0;
+                self.views.contains_key(&value).then(|| {
+                    let index = r.copy_each(from, index);
+                    self.load_through(r, value, *mode, &index)
+                })
+            }
+            &Expr::Binary(op @ (BinOp::Add | BinOp::Sub), a, b) => {
+                let product = |e: ExprId| self.factors(func, e).filter(|_| self.uses[e.index()] == 1);
+                let ((x, y), other, negate_product) = match (product(a), product(b)) {
+                    (_, Some(factors)) => (factors, a, op == BinOp::Sub),
+                    (Some(factors), None) => (factors, b, false),
+                    (None, None) => return None,
+                };
+                let [mut x, y, mut other] = [x, y, other].map(|e| r.copy(from, e));
+                if op == BinOp::Sub {
+                    let negated = if negate_product { &mut x } else { &mut other };
+                    *negated = r.add(Expr::Unary(UnOp::Neg, *negated));
+                }
+                Some(r.add(Expr::Fma(x, y, other)))
+            }
+            Expr::Reduce { op, binders, term } => match &self.unrolled {
+                Some((unrolled, free)) if unrolled.contains(&e) => {
+                    Some(self.unroll(r, from, free, *op, binders, *term))
+                }
+                _ => {
+                    let (a, b) = self.factors(func, *term).filter(|_| *op == Reducer::Sum)?;
+                    let binders = binders.iter().map(|binder| r.copy_binder(from, binder)).collect();
+                    let (a, b, zero) = (r.copy(from, a), r.copy(from, b), r.float(func.elem(e), -0.0));
+                    let term = r.add(Expr::Fma(a, b, zero));
+                    Some(r.add(Expr::Reduce { op: *op, binders, term }))
+                }
+            },
+            _ => None,
+        }
+    }
+
+    /// The factors of `e`, if it is a product that may fuse with an add.
+    fn factors(&self, func: &Func, e: ExprId) -> Option<(ExprId, ExprId)> {
+        match func[e] {
+            Expr::Binary(BinOp::Mul, a, b) if self.fuses && func.elem(e).is_float() => Some((a, b)),
+            _ => None,
+        }
+    }
+
+    /// The terms of each binder are combined on their own, so that a window's rows can be shared.
+    fn unroll(
+        &self,
+        r: &mut Rewriter,
+        from: &mut Import,
+        free: &FreeVars,
+        op: Reducer,
+        binders: &[Binder],
+        term: ExprId,
+    ) -> ExprId {
+        let (func, binder) = (from.func, binders[0]);
+        let mut total = None;
+        for i in constant_range(func, &binder).expect("only constant ranges are unrolled") {
+            from.vars.insert(binder.var, r.int(i));
+            from.done.retain(|&e, _| !free.has(e, binder.var));
+            let next = match func[term] {
+                _ if binders.len() > 1 => self.unroll(r, from, free, op, &binders[1..], term),
+                Expr::Binary(BinOp::Mul, a, b) if op == Reducer::Sum => {
+                    let (a, b) = (r.copy(from, a), r.copy(from, b));
+                    if [a, b].iter().any(|&factor| r.as_float(factor) == Some(0.0)) {
+                        continue;
+                    }
+                    if let Some(sum) = total.filter(|_| self.factors(func, term).is_some()) {
+                        total = Some(r.add(Expr::Fma(a, b, sum)));
+                        continue;
+                    }
+                    r.binary(BinOp::Mul, a, b)
+                }
+                _ => r.copy(from, term),
+            };
+            total = Some(total.map_or(next, |total| combine(r, op, total, next)));
+        }
+        total.unwrap_or_else(|| r.constant(op.identity(func.elem(term))))
+    }
+
+    /// A load of what a view is made of, where the subscripts stay simple.
+    fn load_through(&self, r: &mut Rewriter, value: ValueId, mode: Option<Mode>, index: &[ExprId]) -> ExprId {
+        let inner = match self.views.get(&value).filter(|_| mode.is_none()) {
+            Some(View::Reshape(source)) => {
+                merged_subscripts(r, value, *source, index).map(|index| (*source, index))
+            }
+            Some(View::Join(parts)) => parts.keys().next().and_then(|first| {
+                let (at, rest) = index.split_at(first.len());
+                let at: Option<Vec<u32>> =
+                    at.iter().map(|&e| u32::try_from(r.func.as_int(e)?).ok()).collect();
+                Some((*parts.get(&at?)?, rest.to_vec()))
+            }),
+            None => None,
+        };
+        match inner {
+            Some((source, index)) => crate::rewrite::deep(|| self.load_through(r, source, None, &index)),
+            None => r.load(value, mode, index),
+        }
+    }
+}
+
+fn combine(r: &mut Rewriter, op: Reducer, total: ExprId, next: ExprId) -> ExprId {
+    let binary = op.binary().expect("a search for a place is not unrolled");
+    let combined = r.binary(binary, total, next);
+    if !(r.func.elem(next).is_float() && matches!(op, Reducer::Max | Reducer::Min)) {
+        return combined;
+    }
+    let is_nan = r.add(Expr::Unary(UnOp::IsNan, next));
+    r.add(Expr::Select(is_nan, next, combined))
+}
+
+fn constant_range(func: &Func, binder: &Binder) -> Option<std::ops::Range<i64>> {
+    Some(func.as_int(binder.start)?..func.as_int(binder.end)?)
+}
+
+/// The reductions worth unrolling: the shortest, and a stencil's, but not a row's or a product's.
+fn short_reductions(graph: &Graph, node: &Node, facts: &Facts) -> Vec<ExprId> {
+    let func = analysis::func(node);
+    let rank = analysis::extents(graph, node).len();
+    let mut unrolled = Vec::new();
+    // How many copies of each expression the unrolling so far has made.
+    let mut copies = vec![1.0; func.len()];
+    for (e, expr) in func.iter() {
+        let Expr::Reduce { op, binders, term } = expr else { continue };
+        let ranges = binders.iter().map(|binder| Some(constant_range(func, binder)?.count() as f64));
+        let Some(terms) = ranges.product::<Option<f64>>().filter(|&terms| terms <= MOST_TERMS) else {
+            continue;
+        };
+        let is_own = |var: &VarId| binders.iter().any(|binder| binder.var == *var);
+        let inside = func.reachable([*term]);
+        let body: Vec<ExprId> = func
+            .iter()
+            .map(|(e, _)| e)
+            .filter(|&e| inside[e.index()] && facts.free.get(e).iter().any(is_own))
+            .collect();
+        let is_stencil =
+            analysis::loads(func).filter(|load| body.contains(&load.0)).all(|(load, arg, _, index)| {
+                let slides = |&e: &ExprId| {
+                    let free = facts.free.get(e);
+                    !free.iter().any(is_own) || free.iter().any(|var| var.index() < rank)
+                };
+                let is_table = facts.free.get(load).iter().all(is_own);
+                is_table
+                    || matches!(graph.values[node.inputs[arg]].source, Source::Constant(_))
+                    || index.iter().all(slides)
+            });
+        let keeps_a_loop = body.iter().any(|e| !func[*e].binders().is_empty() && !unrolled.contains(e));
+        let size: f64 =
+            body.iter().map(|e| copies[e.index()] * f64::from(1 + analysis::op_cost(func, *e))).sum();
+        let is_arg = matches!(op, Reducer::ArgMax | Reducer::ArgMin);
+        if !is_arg && !keeps_a_loop && (terms <= FEW_TERMS || is_stencil) && size * terms <= MOST_UNROLLED {
+            unrolled.push(e);
+            body.iter().for_each(|e| copies[e.index()] *= terms);
+        }
+    }
+    unrolled
+}
+
+/// The subscripts in `source` of an element of its reshape, if each of its axes was only split.
+fn merged_subscripts(
+    r: &mut Rewriter,
+    view: ValueId,
+    source: ValueId,
+    index: &[ExprId],
+) -> Option<Vec<ExprId>> {
+    let shape = |value: ValueId| r.graph.values[value].ty.shape.clone();
+    let (outer, inner) = (shape(view), shape(source));
+    let one = Size::from(1);
+    let mut pieces = outer.iter().zip(index).filter(|(extent, _)| **extent != one);
+    let mut merged = Vec::new();
+    for extent in &inner {
+        let (mut covered, mut subscript) = (one.clone(), r.int(0));
+        while covered != *extent {
+            let (piece, &e) = pieces.next()?;
+            let length = r.size(piece);
+            let (scaled, e) = (r.binary(BinOp::Mul, subscript, length), r.add(Expr::Cast(Elem::I32, e)));
+            subscript = r.binary(BinOp::Add, scaled, e);
+            covered = r.graph.dims.product(&[covered, piece.clone()]);
+        }
+        merged.push(subscript);
+    }
+    pieces.next().is_none().then_some(merged)
+}

@@ -1,0 +1,131 @@
+//! Recognises contractions, and copies the operand that their lanes run along into panels.
+//!
+//! A contraction is any reduction in which a load is the same for many elements of the result. A panel
+//! holds what one register tile reads, in the order in which it reads it. Fusion then makes the copy
+//! a stage of the contraction's tile, unless it is of weights and so is made once.
+
+use cranelift_entity::EntityRef;
+use rustc_hash::FxHashMap;
+use tegula_ir::expr::{Expr, ExprId};
+use tegula_ir::graph::{Graph, Layout, Node, Op, ValueId};
+use tegula_ir::scalar::Elem;
+use tegula_ir::target::Isa;
+
+use super::prepare::Fixed;
+use crate::analysis::{self, Facts};
+use crate::fuse::register_tile;
+use crate::rewrite::{Rewriter, rewrite};
+
+/// A copy made in each run must be read this many times.
+const FEWEST_USES: f64 = 12.0;
+const FEWEST_TERMS: f64 = 8.0;
+
+/// A load that could read panels.
+struct Operand {
+    load: ExprId,
+    /// The axis of the result that would run along a panel, and the tensor's axis that it subscripts.
+    axis: usize,
+    across: usize,
+    /// How many elements of the result read each element.
+    uses: f64,
+}
+
+pub fn pack(graph: &mut Graph, node: Node, isa: Isa, fixed: &Fixed, out: &mut Vec<Node>) {
+    let func = analysis::func(&node);
+    if !matches!(node.op, Op::Map(_)) || !analysis::has_loops(func) {
+        return out.push(node);
+    }
+    let facts = Facts::of_node(graph, &node);
+    let extents = analysis::extents(graph, &node).to_vec();
+    let lanes = i64::from(isa.vector_bits() / 32);
+    let mut operands = operands(graph, &node, &facts, fixed);
+    // Lanes go along the result's last axis if that fills them, so that its stores are dense.
+    let fills = |axis: usize| graph.dims.upper(&extents[axis]).min(lanes);
+    let best =
+        operands.iter().map(|operand| operand.axis).max_by_key(|&axis| (fills(axis) * 4 > lanes * 2, axis));
+    let Some(axis) = best.filter(|&axis| fills(axis) * 2 >= lanes) else { return out.push(node) };
+    let slides_along_later = analysis::loads(func).any(|(load, .., index)| {
+        let last = index.last().filter(|_| facts.weight(load) > 1.0);
+        last.is_some_and(|&e| {
+            (axis + 1..extents.len()).any(|later| facts.free.has_axis(e, later) && fills(later) == lanes)
+        })
+    });
+    if slides_along_later {
+        return out.push(node);
+    }
+    operands.retain(|operand| operand.axis == axis);
+    let rows = operands.iter().map(|operand| operand.uses).fold(1.0, f64::max) as i64;
+    let width = register_tile(isa, func.elem(operands[0].load), graph.dims.upper(&extents[axis]), rows).1;
+
+    let mut packed = FxHashMap::default();
+    for operand in &operands {
+        let Expr::Load { arg, index, .. } = &func[operand.load] else { continue };
+        let summed = |k: &usize| !facts.free.only_axes(index[*k], extents.len());
+        let (inner, outer): (Vec<usize>, Vec<usize>) =
+            (0..index.len()).filter(|&k| k != operand.across).partition(summed);
+        let order = [&outer[..], &inner, &[operand.across]].concat();
+        let copy = transposed(graph, &node, node.inputs[*arg as usize], &order);
+        let layout =
+            Layout::Panels { outer: outer.len() as u8, axis: order.len() as u8 - 1, width: width.into() };
+        graph.values[copy.outputs[0]].layout = layout;
+        packed.insert(operand.load, (copy.outputs[0], order));
+        out.push(copy);
+    }
+    out.push(rewrite(graph, &node, &|r, from, e| {
+        let ((value, order), (.., index)) = (packed.get(&e)?, from.load(e)?);
+        let index: Vec<ExprId> = order.iter().map(|&k| r.copy(from, index[k])).collect();
+        Some(r.load(*value, None, &index))
+    }));
+}
+
+fn operands(graph: &Graph, node: &Node, facts: &Facts, fixed: &Fixed) -> Vec<Operand> {
+    let func = analysis::func(node);
+    let extents = analysis::extents(graph, node);
+    let mut operands = Vec::new();
+    for (load, arg, mode, index) in analysis::loads(func) {
+        let value = node.inputs[arg];
+        let is_plain = index
+            .iter()
+            .all(|&e| analysis::Affine::of(func, e).terms.iter().all(|t| matches!(func[t.0], Expr::Var(_))));
+        if mode.is_some() || !is_plain || facts.weight(load) < FEWEST_TERMS || func.elem(load) == Elem::Bool {
+            continue;
+        }
+        let others = (0..extents.len()).filter(|&axis| !facts.free.has_axis(load, axis));
+        let uses: f64 = others.map(|axis| graph.dims.upper(&extents[axis]) as f64).product();
+        let reads = analysis::volume(&graph.dims, extents) * facts.weight(load);
+        let size = analysis::volume(&graph.dims, &graph.values[value].ty.shape);
+        if if fixed.has(graph, value) {
+            reads * 2.0 < size
+        } else {
+            reads < FEWEST_USES * size || uses < FEWEST_USES
+        } {
+            continue;
+        }
+        for (across, &e) in index.iter().enumerate() {
+            let Some(axis) = analysis::as_axis(func, e, extents.len()) else { continue };
+            let in_range = func.iter().flat_map(|(_, expr)| expr.binders()).any(|binder| {
+                facts.free.has_axis(binder.start, axis) || facts.free.has_axis(binder.end, axis)
+            });
+            let elsewhere = index.iter().filter(|&&e| facts.free.has_axis(e, axis)).count() > 1;
+            let in_reduction = facts
+                .free
+                .get(load)
+                .iter()
+                .all(|var| var.index() < extents.len() || facts.rounds[var.index()] > 1.0);
+            if !in_range && !elsewhere && in_reduction {
+                operands.push(Operand { load, axis, across, uses });
+            }
+        }
+    }
+    operands
+}
+
+/// A map that copies `value`, with its axes in this order.
+fn transposed(graph: &mut Graph, like: &Node, value: ValueId, order: &[usize]) -> Node {
+    let shape: Vec<_> = order.iter().map(|&k| graph.values[value].ty.shape[k].clone()).collect();
+    let mut r = Rewriter::new(graph, &shape, 0);
+    let mut index = r.axes();
+    order.iter().zip(r.axes()).for_each(|(&k, axis)| index[k] = axis);
+    let element = r.load(value, None, &index);
+    r.finish_part(&[element], like)
+}
