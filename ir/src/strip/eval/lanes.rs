@@ -84,8 +84,7 @@ fn int_binary(op: Binary, lane: Lane, a: Cell, b: Cell) -> Option<i64> {
         Binary::Add => x.wrapping_add(y),
         Binary::Sub => x.wrapping_sub(y),
         Binary::Mul => x.wrapping_mul(y),
-        Binary::Div => x.checked_div(y).filter(|&quotient| Cell::new(quotient).fit(lane).bits == quotient)?,
-
+        Binary::Div => x.checked_div(y)?,
         Binary::Min => x.min(y),
         Binary::Max => x.max(y),
         Binary::MinU => ux.min(uy) as i64,
