@@ -106,8 +106,10 @@ impl Plan {
         Plan(Arc::new(Loaded { parts, signature, untidy_outputs, prepared: Mutex::new(None) }))
     }
 
+    /// What it executes, for Tegula's own tools.
+    #[doc(hidden)]
     #[inline]
-    pub(crate) fn schedule(&self) -> &Schedule {
+    pub fn schedule(&self) -> &Schedule {
         &self.0.parts.schedule
     }
 

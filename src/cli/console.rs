@@ -52,6 +52,12 @@ pub fn progress(what: &'static str, steps: u64) -> ProgressBar {
     ProgressBar::new(steps).with_style(style).with_message(what).with_finish(ProgressFinish::AndClear)
 }
 
+/// The same, where the number of steps is not known.
+pub fn counter(what: &'static str) -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg} {pos} ({per_sec})").expect("the template is valid");
+    ProgressBar::no_length().with_style(style).with_message(what).with_finish(ProgressFinish::AndClear)
+}
+
 fn labelled(label: &str, hue: AnsiColor, message: impl Display) {
     let style = if colour() { hue.on_default().bold() } else { Style::new() };
     _ = writeln!(io::stderr(), "{style}{label}{style:#}: {message}");

@@ -55,17 +55,18 @@ pub fn start<'a>(
         let (unit, weights) = file.unpack()?;
         (*code, unpacked) = (Code::Source(Box::new(unit)), Some(weights));
     }
-    match &*code {
+    let mut native = match &*code {
         Code::Source(unit) if execution.interpret => {
-            Interpreted::start(unit, unpacked.map_or_else(|| unit.load_weights(), Ok)?, inputs)
+            return Interpreted::start(unit, unpacked.map_or_else(|| unit.load_weights(), Ok)?, inputs);
         }
-        Code::Source(unit) => Ok(Box::new(Native::compile(unit, &runtime(), inputs)?)),
+        Code::Source(unit) => Native::compile(unit, &runtime(), inputs)?,
         Code::Plan(file) => {
             let start = Instant::now();
-            let plan = file.load(&options.compile.isa)?;
-            Ok(Box::new(Native::new(plan, start, &runtime(), inputs)?))
+            Native::new(file.load(&options.compile.isa)?, start, &runtime(), inputs)?
         }
-    }
+    };
+    execution.configure(&mut native.instance);
+    Ok(Box::new(native))
 }
 
 pub struct Native {
@@ -132,7 +133,7 @@ fn bind<'a>(plan: &Plan, inputs: &'a [(Buffer, Vec<usize>)]) -> Vec<Input<'a>> {
         .collect()
 }
 
-fn copied(elem: tegula_runtime::Elem, shape: &[usize], from: &[u8]) -> Result<Tensor> {
+pub fn copied(elem: tegula_runtime::Elem, shape: &[usize], from: &[u8]) -> Result<Tensor> {
     let mut bytes = reserve(ir_elem(elem), shape.iter().product())?;
     bytes.extend_from_slice(from);
     Ok(Tensor { elem: ir_elem(elem), shape: shape.to_vec(), bytes })

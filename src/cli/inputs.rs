@@ -12,6 +12,7 @@ use tegula_lang::Axis as Declared;
 use tegula_runtime::{Axis, Signature, TensorInfo};
 
 use super::console;
+use super::frames::{Piece, Source};
 use super::options::Program;
 use crate::data::{self, Format, Wanted, convert, type_name};
 use crate::error::suggest;
@@ -34,6 +35,8 @@ pub enum Missing {
 #[derive(Default)]
 pub struct Inputs {
     given: Vec<(String, Given)>,
+    /// The inputs of a stream that change from frame to frame. What is given for each is like its first.
+    sources: Vec<(String, Source)>,
 }
 
 pub fn ir_elem(elem: tegula_runtime::Elem) -> Elem {
@@ -99,18 +102,42 @@ impl Inputs {
             if inputs.find(name).is_some() {
                 return Err(Error::usage(format!("input `{name}` is given twice")));
             }
-            inputs.given.push((name.clone(), parse(value, wanted)?));
+            inputs.add(value, wanted, options.streaming)?;
         }
         if let Some(folder) = &options.in_dir {
             std::fs::read_dir(folder).map_err(|cause| Error::io("read", folder, cause))?;
             for wanted in wanted {
                 let path = folder.join(format!("{}.npy", wanted.name));
                 if inputs.find(wanted.name).is_none() && path.exists() {
-                    inputs.given.push((wanted.name.to_owned(), read_file(Format::Npy, path, wanted)?));
+                    inputs.add(&path.to_string_lossy(), wanted, options.streaming)?;
                 }
             }
         }
         Ok(inputs)
+    }
+
+    fn add(&mut self, value: &str, wanted: &Wanted, streaming: bool) -> Result<()> {
+        let source = if streaming { Source::open(value, wanted) } else { Ok(None) };
+        let source = source.map_err(|error| in_input(error, wanted.name))?;
+        let given = match source.as_ref().map(|source| source.piece(0)) {
+            None => parse(value, wanted)?,
+            Some(None) => Given::Random,
+            Some(Some(Piece::File(path))) => match Format::of(&path)? {
+                Format::Raw => Given::Raw(path),
+                format => read_file(format, path, wanted)?,
+            },
+            Some(Some(piece)) => Given::Tensor(
+                piece.decode(wanted).map_err(|error| in_input(error, wanted.name))?,
+                value.to_owned(),
+            ),
+        };
+        self.given.push((wanted.name.to_owned(), given));
+        self.sources.extend(source.map(|source| (wanted.name.to_owned(), source)));
+        Ok(())
+    }
+
+    pub fn take_sources(&mut self) -> Vec<(String, Source)> {
+        std::mem::take(&mut self.sources)
     }
 
     fn find(&self, name: &str) -> Option<&Given> {
@@ -156,6 +183,16 @@ impl Inputs {
         tensors.sort_by_key(|&(at, _)| at);
         Ok(tensors.into_iter().map(|(_, tensor)| tensor).collect())
     }
+}
+
+/// One input of one frame of a stream.
+pub fn decode_frame(piece: Piece, input: &TensorInfo) -> Result<Tensor> {
+    let origin = piece.path().map_or("a pipe".to_owned(), |path| path.display().to_string());
+    let checked = piece.decode(&wanted(input, &[])).and_then(|tensor| {
+        check_shape(input, &tensor, &mut Vec::new()).map_err(|error| error.within(origin))?;
+        Ok(tensor)
+    });
+    checked.map_err(|error| in_input(error, &input.name))
 }
 
 /// A per-run dim's value, and the input that set it.

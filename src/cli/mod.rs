@@ -10,6 +10,7 @@ mod devices;
 mod emit;
 mod engine;
 mod expect;
+mod frames;
 mod info;
 mod inputs;
 mod options;
@@ -17,7 +18,9 @@ mod program;
 mod run;
 mod save;
 mod schedule;
+mod stream;
 mod summary;
+mod trace;
 mod upgrade;
 
 use std::io::{self, Write};
@@ -48,6 +51,8 @@ struct Cli {
 enum Command {
     /// Compile if needed, run, and write or print the outputs
     Run(run::Args),
+    /// Run over many frames, with several in flight
+    Stream(stream::Args),
     /// Report errors and warnings, without running anything
     Check(check::Args),
     /// Compile ahead of time to a plan
@@ -95,6 +100,7 @@ impl Command {
     fn run(self) -> Result<()> {
         match self {
             Command::Run(args) => run::run(args),
+            Command::Stream(args) => stream::run(args),
             Command::Check(args) => check::run(args),
             Command::Build(args) => build::run(args),
             Command::Info(args) => info::run(args),

@@ -1,9 +1,10 @@
 //! The options that several commands share.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
-use tegula_runtime::{Policy, Runtime};
+use tegula_runtime::{Instance, Policy, Runtime};
 
 use crate::compiler::settings::{Device, Settings};
 use crate::compiler::{Effort, Objective, isa};
@@ -30,6 +31,10 @@ pub struct Program {
     /// Threads to use, counting the caller [default: every core that this process may use]
     #[arg(long, env = "TG_THREADS", value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=MOST_THREADS))]
     pub threads: Option<usize>,
+
+    /// Whether an input may be a source of frames.
+    #[arg(skip)]
+    pub streaming: bool,
 }
 
 #[derive(clap::Args)]
@@ -98,6 +103,21 @@ pub struct Execution {
     /// Fail if the device that was asked for is missing, instead of using the CPU
     #[arg(long)]
     pub no_fallback: bool,
+    /// Pin worker k to the k-th of these cores. The first is left for the caller, which is not pinned
+    #[arg(long, value_name = "CORES", value_delimiter = ',')]
+    pub pin: Vec<usize>,
+    /// Stop, and fail, any run that takes longer
+    #[arg(long, value_name = "SECONDS", value_parser = not_negative, conflicts_with = "interpret")]
+    pub timeout: Option<f64>,
+    /// Rehearse a fault
+    #[arg(long, value_name = "SPEC", conflicts_with = "interpret")]
+    pub inject: Option<Fault>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Fault {
+    /// One worker runs at half speed
+    SlowWorker,
 }
 
 impl Execution {
@@ -105,7 +125,15 @@ impl Execution {
         Runtime::builder()
             .threads(threads.unwrap_or_else(crate::machine::host::cores))
             .policy(self.policy)
+            .pin(self.pin.iter().copied())
             .build()
+    }
+
+    pub fn configure(&self, instance: &mut Instance) {
+        instance.set_timeout(self.timeout.map(Duration::from_secs_f64));
+        if self.inject == Some(Fault::SlowWorker) {
+            instance.slow_a_worker();
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use super::expect::{self, Tolerance};
 use super::inputs::{Missing, ir_elem};
 use super::options::{self, Execution, Program, assignment};
 use super::program::Opened;
-use super::{console, save, summary};
+use super::{console, save, summary, trace};
 use crate::data::Format;
 use crate::data::safetensors::{self, Archive};
 use crate::error::suggest;
@@ -40,6 +40,9 @@ pub struct Args {
     /// Save the last state as a safetensors file
     #[arg(long, value_name = "FILE")]
     state_out: Option<PathBuf>,
+    /// Write a timeline of the last run's steps, for Perfetto or chrome://tracing
+    #[arg(long, value_name = "FILE", conflicts_with = "interpret")]
+    trace: Option<PathBuf>,
 
     #[command(flatten)]
     outputs: Outputs,
@@ -87,6 +90,7 @@ pub fn run(args: Args) -> Result<()> {
     if let Some(path) = &args.state_in {
         load_state(&mut *engine, &signature, path).map_err(|error| error.within(path.display()))?;
     }
+    engine.native().into_iter().for_each(|native| native.instance.set_tracing(args.trace.is_some()));
     let (mut done, bar) = (0, (args.runs > 1).then(|| console::progress("running", args.runs)));
     engine.run(&mut || {
         bar.iter().for_each(|bar| bar.inc(1));
@@ -97,6 +101,9 @@ pub fn run(args: Args) -> Result<()> {
     engine.native().iter().flat_map(|native| native.instance.warnings()).for_each(console::warning);
 
     write(&args, &*engine, &signature, &destinations)?;
+    if let Some((path, native)) = args.trace.as_ref().zip(engine.native()) {
+        save::file(path, trace::of_last_run(&native.instance)?)?;
+    }
     if destinations.is_empty() {
         for (index, output) in signature.outputs.iter().enumerate() {
             console::print(summary::summary(&output.name, &engine.output(index)?))?;
@@ -107,7 +114,7 @@ pub fn run(args: Args) -> Result<()> {
     })
 }
 
-fn find(signature: &Signature, name: &str) -> Result<usize> {
+pub fn find(signature: &Signature, name: &str) -> Result<usize> {
     signature.outputs.iter().position(|output| output.name == name).ok_or_else(|| {
         let known = suggest(name, signature.outputs.iter().map(|output| &output.name));
         Error::data(format!("the pipeline has no output named `{name}`; {known}"))
@@ -135,7 +142,7 @@ impl Outputs {
     }
 }
 
-fn load_state(engine: &mut dyn Engine, signature: &Signature, path: &Path) -> Result<()> {
+pub fn load_state(engine: &mut dyn Engine, signature: &Signature, path: &Path) -> Result<()> {
     let archive = Archive::open(path)?;
     signature.states.iter().enumerate().try_for_each(|(index, state)| {
         engine.set_state(index, archive.tensor_as(&state.name, ir_elem(state.elem), &state.max_shape())?)

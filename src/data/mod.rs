@@ -21,6 +21,7 @@ use std::fmt::Display;
 pub use self::{
     csv::parse_scalar,
     format::{Format, Wanted},
+    npy::Stack,
 };
 use tegula_ir::scalar::Elem;
 

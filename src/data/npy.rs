@@ -1,12 +1,15 @@
 //! NumPy's `.npy` files, of every version, axis order and byte order.
 
+use std::fs::File;
 use std::io::{self, Write};
+use std::path::Path;
 
+use memmap2::Mmap;
 use npyz::{AutoSerialize, DType, Endianness, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder};
 use tegula_ir::scalar::Elem;
 use tegula_ir::tensor::Tensor;
 
-use super::{convert, reserve};
+use super::{Wanted, convert, reserve};
 use crate::{Error, Result};
 
 /// NumPy's own limit. A plain array's header is about 128 bytes.
@@ -14,8 +17,82 @@ const MOST_HEADER_BYTES: usize = 10_000;
 
 /// Takes the bytes of a file. `wanted` matters only for `bf16`, which NumPy saves as untyped pairs of bytes.
 pub fn decode(mut bytes: Vec<u8>, wanted: Elem) -> Result<Tensor> {
-    screen_header(&bytes)?;
-    let mut data = bytes.as_slice();
+    let layout = read_layout(&bytes, wanted)?;
+    match &layout.strides {
+        Some(strides) => bytes = to_row_major(&bytes[layout.start..], layout.elem, &layout.shape, strides)?,
+        None => drop(bytes.drain(..layout.start)),
+    }
+    layout.tensor(layout.shape.clone(), bytes)
+}
+
+/// A mapped file whose first axis counts the frames of a stream.
+pub struct Stack {
+    file: Mmap,
+    layout: Layout,
+    wanted: Elem,
+}
+
+impl Stack {
+    /// Gives `None` unless the array has one more axis than is wanted.
+    pub fn open(path: &Path, wanted: &Wanted) -> Result<Option<Stack>> {
+        // SAFETY: the map is only read, and its bytes are copied out as plain data.
+        let file = File::open(path).and_then(|file| unsafe { Mmap::map(&file) }).map_err(Error::data)?;
+        let layout = read_layout(&file, wanted.elem)?;
+        Ok((layout.shape.len() == wanted.shape.len() + 1).then_some(Stack {
+            file,
+            layout,
+            wanted: wanted.elem,
+        }))
+    }
+
+    pub fn frames(&self) -> usize {
+        self.layout.shape[0]
+    }
+
+    /// One frame, converted to the wanted type.
+    pub fn frame(&self, frame: usize) -> Result<Tensor> {
+        let Layout { elem, shape, start, strides, .. } = &self.layout;
+        let (data, shape) = (&self.file[*start..], &shape[1..]);
+        let length = shape.iter().product::<usize>() * elem.bytes();
+        let bytes = match strides {
+            Some(strides) if length > 0 => {
+                to_row_major(&data[frame * elem.bytes()..], *elem, shape, &strides[1..])?
+            }
+            _ => data[frame * length..][..length].to_vec(),
+        };
+        convert::convert(self.layout.tensor(shape.to_vec(), bytes)?, self.wanted)
+    }
+}
+
+/// What a header says, once it is known to agree with its file's length.
+struct Layout {
+    elem: Elem,
+    shape: Vec<usize>,
+    /// The offset of the first element.
+    start: usize,
+    /// In elements, if the order is Fortran's.
+    strides: Option<Vec<u64>>,
+    big_endian: bool,
+    is_u64: bool,
+}
+
+impl Layout {
+    /// `bytes` are elements of the file, in row-major order.
+    fn tensor(&self, shape: Vec<usize>, mut bytes: Vec<u8>) -> Result<Tensor> {
+        if self.big_endian {
+            bytes.chunks_exact_mut(self.elem.bytes()).for_each(<[u8]>::reverse);
+        }
+        if self.is_u64 {
+            convert::from_u64(shape, bytes)
+        } else {
+            Ok(Tensor { elem: self.elem, shape, bytes })
+        }
+    }
+}
+
+fn read_layout(file: &[u8], wanted: Elem) -> Result<Layout> {
+    screen_header(file)?;
+    let mut data = file;
     let header = NpyHeader::from_reader(&mut data)
         .map_err(|cause| Error::data(format!("bad .npy header: {cause}")))?;
     let unsupported =
@@ -46,18 +123,14 @@ pub fn decode(mut bytes: Vec<u8>, wanted: Elem) -> Result<Tensor> {
             data.len()
         )));
     }
-    let shape: Vec<usize> = header.shape().iter().map(|&extent| extent as usize).collect();
-    bytes.drain(..bytes.len() - data.len());
-    if stored.endianness() == Endianness::Big {
-        bytes.chunks_exact_mut(elem.bytes()).for_each(<[u8]>::reverse);
-    }
-    if header.order() == Order::Fortran {
-        bytes = to_row_major(&bytes, elem, &shape, header.strides())?;
-    }
-    match (stored.type_char(), elem) {
-        (TypeChar::Uint, Elem::I64) => convert::from_u64(shape, bytes),
-        _ => Ok(Tensor { elem, shape, bytes }),
-    }
+    Ok(Layout {
+        elem,
+        shape: header.shape().iter().map(|&extent| extent as usize).collect(),
+        start: file.len() - data.len(),
+        strides: (header.order() == Order::Fortran).then(|| header.strides().to_vec()),
+        big_endian: stored.endianness() == Endianness::Big,
+        is_u64: (stored.type_char(), elem) == (TypeChar::Uint, Elem::I64),
+    })
 }
 
 /// Refuses the headers that `npyz` would mishandle: it allocates whatever length is claimed,
@@ -95,10 +168,10 @@ fn screen_header(file: &[u8]) -> Result<()> {
 }
 
 fn to_row_major(bytes: &[u8], elem: Elem, shape: &[usize], strides: &[u64]) -> Result<Vec<u8>> {
-    let size = elem.bytes();
-    let mut ordered = reserve(Elem::U8, bytes.len())?;
+    let (size, count) = (elem.bytes(), shape.iter().product());
+    let mut ordered = reserve(elem, count)?;
     let (mut index, mut at) = (vec![0; shape.len()], 0);
-    while ordered.len() < bytes.len() {
+    for _ in 0..count {
         ordered.extend_from_slice(&bytes[at * size..][..size]);
         for axis in (0..shape.len()).rev() {
             index[axis] += 1;

@@ -61,6 +61,11 @@ impl Archive {
         names
     }
 
+    #[cfg(feature = "cli")]
+    pub fn metadata(&self, key: &str) -> Option<&str> {
+        self.header.metadata().as_ref()?.get(key).map(String::as_str)
+    }
+
     /// A tensor as it is stored.
     pub fn tensor(&self, name: &str) -> Result<Tensor> {
         let Some(info) = self.header.info(name) else {
@@ -90,10 +95,20 @@ impl Archive {
 /// The bytes of a file that holds these tensors.
 #[cfg(feature = "cli")]
 pub fn encode<'a>(tensors: impl IntoIterator<Item = (&'a str, &'a Tensor)>) -> std::io::Result<Vec<u8>> {
+    encode_with(tensors, None)
+}
+
+/// The same, with an entry of metadata.
+#[cfg(feature = "cli")]
+pub fn encode_with<'a>(
+    tensors: impl IntoIterator<Item = (&'a str, &'a Tensor)>,
+    entry: Option<(&str, String)>,
+) -> std::io::Result<Vec<u8>> {
+    let metadata = entry.map(|(key, value)| [(key.to_owned(), value)].into());
     let view = |tensor: &'a Tensor| {
         safetensors::tensor::TensorView::new(dtype(tensor.elem), tensor.shape.clone(), &tensor.bytes)
     };
     let views: Result<Vec<_>, _> =
         tensors.into_iter().map(|(name, tensor)| Ok((name, view(tensor)?))).collect();
-    views.and_then(|views| safetensors::serialize(views, None)).map_err(std::io::Error::other)
+    views.and_then(|views| safetensors::serialize(views, metadata)).map_err(std::io::Error::other)
 }

@@ -107,7 +107,10 @@ impl Instance {
     ///         turn.run(&[Input::new(&image)], &mut [Output::new(&mut motion)])?;
     ///         Ok(motion[0])
     ///     },
-    ///     |motion| Ok(println!("{motion}")),
+    ///     |motion| {
+    ///         println!("{motion}");
+    ///         Ok(())
+    ///     },
     /// )
     /// # }
     /// ```

@@ -1,0 +1,344 @@
+//! `tg stream`
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use clap::builder::RangedU64ValueParser;
+use indicatif::ProgressBar;
+use tegula_ir::tensor::Tensor;
+use tegula_runtime::{Event, Input, Output, Signature, Turn};
+
+use super::engine::{self, Native};
+use super::frames::{Feed, Frame, Frames, Piece, newest_only};
+use super::inputs::{self, Missing, ir_elem};
+use super::options::{self, Execution, Program, assignment};
+use super::program::Opened;
+use super::trace::Trace;
+use super::{console, run, save};
+use crate::data::safetensors::{self, Archive};
+use crate::data::{Format, reserve};
+use crate::{Error, Result};
+
+/// In a checkpoint's metadata, the number of the first frame that it does not cover.
+const NEXT_FRAME: &str = "next_frame";
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+An input has a value for each frame if its PATH is a folder, a .npy file with one more leading axis,
+a named pipe, or `-` for standard input. Pipes hold raw frames. Any other input is the same for all.
+
+Examples:
+  tg stream edges.tg -i img=frames/ --out-dir out
+  camera | tg stream edges.tg -D H=480 -D W=640 -i img=- -o strength=- --drop-late | viewer
+  tg stream train.tg -i batch=batches.npy --state-out state.safetensors --checkpoint-every 100 --resume")]
+pub struct Args {
+    #[command(flatten)]
+    program: Program,
+    #[command(flatten)]
+    execution: Execution,
+
+    /// Frames to work on at once [default: 1 with one thread, else 3]
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=256))]
+    in_flight: Option<usize>,
+    /// When frames from a pipe arrive faster than they are done, skip to the newest
+    #[arg(long)]
+    drop_late: bool,
+    /// Write a timeline of the frames' steps, for Perfetto or chrome://tracing
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+
+    /// Start from the state in this safetensors file
+    #[arg(long, value_name = "FILE", help_heading = "State")]
+    state_in: Option<PathBuf>,
+    /// Save the last state as a safetensors file
+    #[arg(long, value_name = "FILE", help_heading = "State")]
+    state_out: Option<PathBuf>,
+    /// Also save it after every N frames
+    #[arg(long, value_name = "N", requires = "state_out", value_parser = options::count(), help_heading = "State")]
+    checkpoint_every: Option<u64>,
+    /// If the file of --state-out exists, start from its state, and skip the frames that it covers
+    #[arg(long, requires = "state_out", help_heading = "State")]
+    resume: bool,
+
+    /// Write each output of frame k to DIR/NAME/k.npy, with k of six digits
+    #[arg(long, value_name = "DIR", help_heading = "Outputs")]
+    out_dir: Option<PathBuf>,
+    /// Write an output's raw frames to standard output
+    #[arg(short, long = "output", value_name = "NAME=-", value_parser = assignment, help_heading = "Outputs")]
+    outputs: Vec<(String, String)>,
+}
+
+pub fn run(mut args: Args) -> Result<()> {
+    if let Some((name, path)) = args.outputs.iter().find(|(_, path)| path != "-") {
+        return Err(Error::usage(format!(
+            "a stream cannot write `{name}` to {path}; use --out-dir, or -o {name}=-"
+        )));
+    }
+    args.program.streaming = true;
+    let mut settings = args.program.settings();
+    settings.expose = args.outputs.iter().map(|(name, _)| name.clone()).collect();
+    let Opened { mut code, signature, mut inputs, .. } = args.program.open(settings)?;
+    let to_stdout =
+        args.outputs.iter().map(|(name, _)| run::find(&signature, name)).collect::<Result<_>>()?;
+    let mut sources = inputs.take_sources();
+    let first = inputs.finish(&args.program, &signature, Missing::Fail)?;
+    if sources.is_empty() {
+        let kinds = "a folder, a .npy file with one more leading axis, a named pipe or `-`";
+        return Err(Error::data(format!("no input has frames; give one as {kinds}")));
+    }
+
+    let mut engine = engine::start(&mut code, first.clone(), &args.program, &args.execution)?;
+    let (mut feeds, mut constants) = (Vec::new(), Vec::new());
+    for (input, like) in signature.inputs.iter().zip(first) {
+        match sources.iter().position(|(name, _)| *name == input.name).map(|at| sources.swap_remove(at)) {
+            Some((name, source)) => {
+                feeds.push(Feed { name, source, like });
+                constants.push(None);
+            }
+            None => constants.push(Some(like)),
+        }
+    }
+    let frames = Frames::new(feeds)?;
+    let resumed = args.state_out.as_deref().filter(|path| args.resume && path.exists());
+    if let Some(path) = resumed.or(args.state_in.as_deref()) {
+        run::load_state(&mut *engine, &signature, path).map_err(|error| error.within(path.display()))?;
+    }
+    let start =
+        resumed.map_or(Ok(0), |path| next_frame(path).map_err(|error| error.within(path.display())))?;
+
+    let native = engine.native().ok_or_else(|| Error::usage("a stream cannot use --interpret"))?;
+    let job = Job { args: &args, signature: &signature, constants, to_stdout, started: Instant::now() };
+    job.stream(native, frames, start)
+}
+
+fn next_frame(checkpoint: &Path) -> Result<usize> {
+    let number = Archive::open(checkpoint)?.metadata(NEXT_FRAME).and_then(|text| text.parse().ok());
+    number.ok_or_else(|| Error::data("no stream saved this, so it cannot be resumed; use --state-in"))
+}
+
+struct Job<'a> {
+    args: &'a Args,
+    signature: &'a Signature,
+    /// For each input, its value if every frame has the same.
+    constants: Vec<Option<Tensor>>,
+    to_stdout: Vec<usize>,
+    started: Instant,
+}
+
+/// A frame that has run, with its files encoded.
+struct Done {
+    number: usize,
+    taken: Instant,
+    /// In the order in which they are to appear, so a checkpoint is last.
+    files: Vec<(PathBuf, Vec<u8>)>,
+    raw: Vec<u8>,
+    warnings: Vec<String>,
+    /// When its run began, and what happened in it.
+    trace: (Duration, Vec<Event>),
+}
+
+impl Job<'_> {
+    fn stream(&self, native: &mut Native, frames: Frames, start: usize) -> Result<()> {
+        let args = self.args;
+        for folder in
+            self.signature.outputs.iter().filter_map(|output| Some(args.out_dir.as_ref()?.join(&output.name)))
+        {
+            std::fs::create_dir_all(&folder).map_err(|cause| Error::io("create", &folder, cause))?;
+        }
+        let bar = match frames.total() {
+            Some(total) => console::progress("streaming", total as u64),
+            None => console::counter("streaming"),
+        };
+        let dropping = args.drop_late && frames.is_live();
+        let frames = frames.filter(move |(number, pieces)| *number >= start || pieces.is_err());
+        let frames: Box<dyn Iterator<Item = Frame> + Send> =
+            if dropping { Box::new(newest_only(frames)?) } else { Box::new(frames) };
+
+        let in_flight = args.in_flight.unwrap_or(if native.threads == 1 { 1 } else { 3 });
+        let mut tally = Tally { next: start, dropped: 0, latencies: Histogram::default(), warned: 0, bar };
+        let mut trace = args.trace.as_ref().map(|_| Trace::new(&native.plan));
+        native.instance.set_tracing(trace.is_some());
+        let reader_left = AtomicBool::new(false);
+        native.instance.stream(
+            in_flight,
+            frames.take_while(|_| !reader_left.load(Ordering::Relaxed)),
+            |(number, pieces), turn| {
+                self.process(number, pieces, turn).map_err(|error| error.within(format!("frame {number}")))
+            },
+            |done| {
+                reader_left.fetch_or(!write_raw(&done.raw)?, Ordering::Relaxed);
+                save::together(|staged| {
+                    done.files
+                        .iter()
+                        .try_for_each(|(path, bytes)| staged.write(path, |to| to.write_all(bytes)))
+                })?;
+                let slot = tally.latencies.count as usize % in_flight;
+                trace
+                    .iter_mut()
+                    .for_each(|trace| trace.add(&done.trace.1, done.trace.0, Some((done.number, slot))));
+                tally.add(&done);
+                Ok::<(), Error>(())
+            },
+        )?;
+        let elapsed = self.started.elapsed();
+
+        if let Some(path) = &args.state_out {
+            save::file(path, self.checkpoint(tally.next, |name| native.instance.state(name))?)?;
+        }
+        if let Some((trace, path)) = trace.zip(args.trace.as_ref()) {
+            save::file(path, trace.finish()?)?;
+        }
+        tally.report(elapsed, args.drop_late);
+        Ok(())
+    }
+
+    fn process(&self, number: usize, pieces: Result<Vec<Piece>>, turn: &mut Turn) -> Result<Done> {
+        let (taken, signature) = (Instant::now(), self.signature);
+        let streamed =
+            signature.inputs.iter().zip(&self.constants).filter(|(_, constant)| constant.is_none());
+        let decoded = streamed.zip(pieces?).map(|((input, _), piece)| inputs::decode_frame(piece, input));
+        let decoded = decoded.collect::<Result<Vec<Tensor>>>()?;
+        let mut decoded = decoded.iter();
+        let tensors =
+            self.constants.iter().filter_map(|constant| constant.as_ref().or_else(|| decoded.next()));
+        let inputs = signature.inputs.iter().zip(tensors);
+        let inputs: Vec<Input> = inputs
+            .map(|(input, tensor)| Input::from_bytes(input.elem, &tensor.bytes).with_shape(&tensor.shape))
+            .collect();
+        turn.resolve(&inputs)?;
+
+        let room = |(index, output): (usize, &tegula_runtime::TensorInfo)| {
+            let (elem, shape) = (ir_elem(output.elem), turn.output_shape(index).to_vec());
+            let mut bytes = reserve(elem, shape.iter().product())?;
+            bytes.resize(shape.iter().product::<usize>() * elem.bytes(), 0);
+            Ok(Tensor { elem, shape, bytes })
+        };
+        let mut results = signature.outputs.iter().enumerate().map(room).collect::<Result<Vec<Tensor>>>()?;
+        let outputs = signature.outputs.iter().zip(&mut results);
+        let mut outputs: Vec<Output> =
+            outputs.map(|(output, tensor)| Output::from_bytes(output.elem, &mut tensor.bytes)).collect();
+
+        let is_due = self.args.checkpoint_every.is_some_and(|every| (turn.frame() + 1).is_multiple_of(every));
+        let checkpoint = self.args.state_out.as_ref().filter(|_| is_due);
+        checkpoint.iter().for_each(|_| turn.keep_state());
+        let began = self.started.elapsed();
+        turn.run(&inputs, &mut outputs)?;
+
+        let mut files = Vec::new();
+        for (folder, (output, tensor)) in
+            self.args.out_dir.iter().cycle().zip(signature.outputs.iter().zip(&results))
+        {
+            let mut bytes = Vec::new();
+            Format::Npy.write(&output.name, tensor, &mut bytes).map_err(Error::internal)?;
+            files.push((folder.join(&output.name).join(format!("{number:06}.npy")), bytes));
+        }
+        if let Some(path) = checkpoint {
+            files.push((path.clone(), self.checkpoint(number + 1, |name| turn.state(name))?));
+        }
+        Ok(Done {
+            number,
+            taken,
+            files,
+            raw: self.to_stdout.iter().map(|&index| &results[index].bytes[..]).collect::<Vec<_>>().concat(),
+            warnings: turn.warnings().iter().map(ToString::to_string).collect(),
+            trace: (began, turn.trace()),
+        })
+    }
+
+    /// The bytes of a safetensors file of every state.
+    fn checkpoint<'a>(
+        &self,
+        next: usize,
+        state: impl Fn(&str) -> tegula_runtime::Result<Input<'a>>,
+    ) -> Result<Vec<u8>> {
+        let names = self.signature.states.iter().map(|state| state.name.as_str());
+        let value = |name| {
+            state(name).map_err(Error::from).and_then(|s| engine::copied(s.elem(), s.shape(), s.bytes()))
+        };
+        let values = names.clone().map(value).collect::<Result<Vec<_>>>()?;
+        safetensors::encode_with(names.zip(&values), Some((NEXT_FRAME, next.to_string())))
+            .map_err(Error::internal)
+    }
+}
+
+/// Says whether anything is still reading.
+fn write_raw(bytes: &[u8]) -> Result<bool> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        outcome => {
+            outcome.map(|()| true).map_err(|cause| Error::io("write", "standard output".as_ref(), cause))
+        }
+    }
+}
+
+struct Tally {
+    /// The number of the frame after the latest.
+    next: usize,
+    dropped: usize,
+    latencies: Histogram,
+    /// How many frames had warnings.
+    warned: u64,
+    bar: ProgressBar,
+}
+
+impl Tally {
+    fn add(&mut self, done: &Done) {
+        self.dropped += done.number - self.next;
+        self.next = done.number + 1;
+        self.latencies.add(done.taken.elapsed());
+        self.bar.set_position(self.next as u64);
+        if self.warned == 0 {
+            let warn =
+                |warning| self.bar.suspend(|| console::warning(format!("frame {}: {warning}", done.number)));
+            done.warnings.iter().for_each(warn);
+        }
+        self.warned += u64::from(!done.warnings.is_empty());
+    }
+
+    fn report(self, elapsed: Duration, drop_late: bool) {
+        let Tally { dropped, latencies, warned, bar, .. } = self;
+        drop(bar);
+        if warned > 1 {
+            console::warning(format!("{warned} frames had warnings"));
+        }
+        let (frames, [p50, p99]) =
+            (latencies.count, [0.5, 0.99].map(|fraction| latencies.quantile(fraction)));
+        let dropped = if drop_late { format!(", {dropped} dropped") } else { String::new() };
+        console::note(format!(
+            "{frames} frames{dropped} in {elapsed:.2?}: {:.1} a second; latency p50 {p50:.2?}, p99 {p99:.2?}",
+            frames as f64 / elapsed.as_secs_f64()
+        ));
+    }
+}
+
+/// Counts times to within a percent, in memory that does not grow with their number.
+#[derive(Default)]
+struct Histogram {
+    buckets: Vec<u64>,
+    count: u64,
+}
+
+impl Histogram {
+    const RATIO: f64 = 1.01;
+
+    fn add(&mut self, time: Duration) {
+        let bucket = (time.as_nanos() as f64).log(Histogram::RATIO).round() as usize;
+        self.buckets.resize(self.buckets.len().max(bucket + 1), 0);
+        self.buckets[bucket] += 1;
+        self.count += 1;
+    }
+
+    fn quantile(&self, fraction: f64) -> Duration {
+        let mut below = 0;
+        let reached = self.buckets.iter().position(|&count| {
+            below += count;
+            below as f64 >= fraction * self.count as f64
+        });
+        reached.map_or(Duration::ZERO, |bucket| {
+            Duration::from_nanos(Histogram::RATIO.powi(bucket as i32) as u64)
+        })
+    }
+}
