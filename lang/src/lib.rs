@@ -8,6 +8,7 @@
 
 mod diagnostic;
 mod elaborate;
+mod format;
 mod limits;
 mod lint;
 mod program;
@@ -21,6 +22,7 @@ use tegula_ir::graph::{Graph, SourceFile};
 use tegula_ir::scalar::Elem;
 
 pub use diagnostic::{Diagnostic, Diagnostics, Severity};
+pub use format::format;
 pub use program::Program;
 use syntax::ast::{Item, Task};
 

@@ -11,6 +11,7 @@ mod emit;
 mod engine;
 mod expect;
 mod frames;
+mod fmt;
 mod info;
 mod inputs;
 mod options;
@@ -69,6 +70,8 @@ enum Command {
     Calibrate(calibrate::Args),
     /// List what this machine has
     Devices(devices::Args),
+    /// Put source files in the standard layout
+    Fmt(fmt::Args),
     /// Compile a plan again from the sources inside it, in today's format
     Upgrade(upgrade::Args),
     /// Print a script that completes tg's options in a shell
@@ -109,6 +112,7 @@ impl Command {
             Command::Bench(args) => bench::run(args),
             Command::Calibrate(args) => calibrate::run(args),
             Command::Devices(args) => devices::run(args),
+            Command::Fmt(args) => fmt::run(args),
             Command::Upgrade(args) => upgrade::run(args),
             Command::Completions { shell } => {
                 let mut script = Vec::new();

@@ -20,7 +20,16 @@ impl Elaborator<'_> {
     pub(super) fn operands(&mut self, e: ExprId) -> Fallible<Operands> {
         let ast = self.ast;
         let span = ast[e].span;
-        self.spend(Work::Operations, 1, span)?;
+        let operations = match &ast[e].kind {
+            ExprKind::Int(_)
+            | ExprKind::Float(_)
+            | ExprKind::Bool(_)
+            | ExprKind::Name(_)
+            | ExprKind::Paren(_) => 0,
+            ExprKind::List(items) => items.len(),
+            _ => 1,
+        };
+        self.spend(Work::Operations, operations, span)?;
         let is_operator = matches!(
             ast[e].kind,
             ExprKind::Binary(..) | ExprKind::Neg(_) | ExprKind::Not(_) | ExprKind::If(..)

@@ -179,6 +179,8 @@ impl Elaborator<'_> {
                 self.select_term(term(0), term(1), term(2))
             }
             Primitive::Reduce(op, ref binders) => {
+                let mut ends = binders.iter().flat_map(|binder| [binder.start, binder.end]);
+                origin.data |= ends.any(|end| self.draft.traits(end).has_data);
                 self.draft.func.add(Expr::Reduce { op, binders: binders.clone(), term: term(0) })
             }
             Primitive::Stack | Primitive::Reshape(_) => unreachable!("these do not broadcast"),

@@ -8,9 +8,10 @@ use tegula_ir::graph::{Span, Type};
 use tegula_ir::scalar::{BinOp, Elem, Limits, UnOp};
 use tegula_ir::size::{DimDef, DimId, Size};
 
+use super::constant::MissingDims;
 use super::operand::Val;
 use super::scope::Binding;
-use super::{Elaborator, Fallible};
+use super::{Elaborator, Fallible, Reported};
 use crate::syntax::ast::{self, ElemName};
 use crate::{Diagnostic, limits};
 
@@ -101,6 +102,8 @@ impl Elaborator<'_> {
             Ok(Some(value)) => Ok(value),
             Ok(None) => self.error(span, format!("{what} must be a constant, but this depends on a per-run dim")),
             Err(NotSize::Overflow) => self.error(span, "this constant overflows `i32`"),
+            // In a fn that is checked with no call, it may be made of arguments that will be constants.
+            Err(NotSize::Unknown) if self.frame.per_element && self.missing_dims == MissingDims::Skip => Err(Reported),
             Err(NotSize::Unknown) => self.fail(
                 Diagnostic::error(span, format!("{what} must be a constant"))
                     .hint("constants are made of literals, fixed dims, consts, `const` parameters and `for` counters"),

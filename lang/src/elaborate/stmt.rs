@@ -134,14 +134,14 @@ impl Elaborator<'_> {
     }
 
     fn assert(&mut self, condition: ExprId, message: &Text, span: Span) -> Fallible<()> {
-        self.check_effect("an `assert`", span)?;
+        self.check_whole("an `assert`", span)?;
         let condition = self.scalar(condition, Elem::Bool)?;
         match self.as_constant(&condition) {
             Some(holds) if holds.bits == 1 => return Ok(()),
             Some(_) if self.builder.level() == 0 => {
                 return self.error(span, format!("assertion failed: {}", message.text));
             }
-            _ => {}
+            _ => self.check_effect("an `assert`", span)?,
         }
         let mut holds = self.store(&condition)?;
         if holds.batch != 0 {

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use tegula_lang::Options;
 
-fn sources(folder: &str) -> Vec<PathBuf> {
+pub fn sources(folder: &str) -> Vec<PathBuf> {
     let entries = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)).unwrap();
     let paths = entries.map(|entry| entry.unwrap().path());
     let mut paths: Vec<_> = paths.filter(|path| path.extension().is_some_and(|end| end == "tg")).collect();
@@ -83,16 +83,5 @@ fn graphs_match_their_snapshots() {
         insta::with_settings!({ snapshot_path => "graphs", prepend_module_to_snapshot => false, omit_expression => true }, {
             insta::assert_snapshot!(path.file_stem().unwrap().to_str().unwrap(), graph.to_string());
         });
-    }
-}
-
-#[test]
-fn the_examples_and_benchmarks_check_cleanly() {
-    for path in ["../examples", "../benches/programs"].into_iter().flat_map(sources) {
-        let text = fs::read_to_string(&path).unwrap();
-        let found =
-            crate::load(&text).map_or_else(|errors| errors, |program| program.check(&Options::default()));
-        assert!(found.is_empty(), "{}: {found}", path.display());
-        crate::graph(&text);
     }
 }

@@ -1,7 +1,9 @@
 //! The front end's tests, as one program.
 
 mod files;
+mod formatter;
 mod interface;
+mod manual;
 mod parser;
 mod scale;
 mod standard;
