@@ -23,7 +23,7 @@ pub struct Failure {
 }
 
 impl Failure {
-    fn new(path: Option<Path>, message: String) -> Failure {
+    pub fn new(path: Option<Path>, message: String) -> Failure {
         let first_line = message.lines().next().unwrap_or_default();
         let words = first_line.split('`').step_by(2).flat_map(str::chars).filter(|c| c.is_alphabetic());
         Failure { path, kind: words.take(48).collect(), message }
@@ -58,11 +58,18 @@ fn without_panic<T>(work: impl FnOnce() -> Result<T, String>) -> Result<T, Strin
     })
 }
 
-pub fn compare(case: &Case, paths: &[Path], coverage: Option<&Coverage>) -> Result<(), Failure> {
+/// Calls `begin` before each path.
+pub fn compare(
+    case: &Case,
+    paths: &[Path],
+    coverage: Option<&Coverage>,
+    mut begin: impl FnMut(),
+) -> Result<(), Failure> {
     let trial = without_panic(|| trial(case)).map_err(|message| Failure::new(None, message))?;
     let expected = without_panic(|| trial.interpret()).map_err(|message| Failure::new(None, message))?;
     coverage.inspect(|coverage| coverage.source(&case.to_string(), &trial.graph));
     for &path in paths {
+        begin();
         let check = || {
             let found =
                 trial.execute(path, |program| _ = coverage.inspect(|coverage| coverage.strips(program)))?;

@@ -2,12 +2,14 @@
 //!
 //! `TG_FIRST_SEED` and `TG_SEEDS` choose the programs. Even seeds use exact arithmetic and must match
 //! bit for bit; odd ones must lie within an error bound that the generator works out. A failure prints
-//! its seed and a shrunken program, and `TG_SHOW_PROGRAMS=1` prints each program before it runs.
+//! its seed and a shrunken program. If the test crashes or hangs, run it alone with `TG_ISOLATE=1` to
+//! get the same. `TG_SHOW_PROGRAMS=1` prints each program before it runs.
 
 mod case;
 mod compare;
 mod coverage;
 mod generate;
+mod isolate;
 mod num;
 mod shrink;
 
@@ -15,6 +17,7 @@ use std::io::Write;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use case::Case;
 use compare::Failure;
 use coverage::Coverage;
 
@@ -40,8 +43,12 @@ fn try_seed(seed: u64, coverage: &Coverage) -> Result<(), String> {
         report(&format!("// seed {seed}\n{case}"));
     }
     let setting = [Plain, Cramped, Pitched, Plain, Cramped, Offloaded, Cramped][seed as usize % 7];
-    compare::compare(&case, &Path::all(setting), Some(coverage)).map_err(|failure| {
-        let (small, Failure { path, message, .. }) = shrink::shrink(case, failure);
+    let compare = |case: &Case, paths: &[Path]| match variable("TG_ISOLATE") {
+        Some(_) => isolate::compare_in_child(case, paths),
+        None => compare::compare(case, paths, Some(coverage), || ()),
+    };
+    compare(&case, &Path::all(setting)).map_err(|failure| {
+        let (small, Failure { path, message, .. }) = shrink::shrink(case, failure, compare);
         let path = path.map_or("before compiling".into(), |path| path.to_string());
         format!("// seed {seed}, {path}: {message}\n{small}")
     })
@@ -64,10 +71,11 @@ fn random_programs_agree_on_every_path() {
             }
         }
     };
-    let workers = std::thread::available_parallelism().map_or(1, usize::from);
+    let is_isolated = variable("TG_ISOLATE").is_some();
+    let workers = if is_isolated { 1 } else { std::thread::available_parallelism().map_or(1, usize::from) };
     std::thread::scope(|scope| (0..workers).for_each(|_| drop(scope.spawn(work))));
     assert_eq!(*failures.lock().unwrap(), [0; 0], "these seeds fail");
-    if count >= USUAL_SEEDS {
+    if count >= USUAL_SEEDS && !is_isolated {
         assert_eq!(coverage.missing(), [""; 0], "no program reached these");
     }
 }

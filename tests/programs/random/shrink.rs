@@ -1,12 +1,17 @@
 //! Makes a failing program small, one step at a time, for as long as it fails in the same way.
 
 use super::case::Case;
-use super::compare::{Failure, compare};
+use super::compare::Failure;
+use crate::paths::Path;
 
 /// The most candidates that are tried for one failure.
 const MOST_TRIES: usize = 2000;
 
-pub fn shrink(case: Case, failure: Failure) -> (Case, Failure) {
+pub fn shrink(
+    case: Case,
+    failure: Failure,
+    compare: impl Fn(&Case, &[Path]) -> Result<(), Failure>,
+) -> (Case, Failure) {
     let (mut best, mut tries) = ((case, failure), 0);
     loop {
         let before = best.0.to_string();
@@ -16,7 +21,7 @@ pub fn shrink(case: Case, failure: Failure) -> (Case, Failure) {
             while at < list.len() && tries < MOST_TRIES {
                 let candidate = tidied(list[at].clone());
                 tries += 1;
-                match compare(&candidate, best.1.path.as_slice(), None) {
+                match compare(&candidate, best.1.path.as_slice()) {
                     Err(failure) if (failure.path, &failure.kind) == (best.1.path, &best.1.kind) => {
                         list = candidates(&candidate);
                         best = (candidate, failure);
