@@ -105,6 +105,7 @@ pub fn op_cost(func: &Func, e: ExprId) -> u32 {
         }
         Expr::Cast(to, a) if to.is_storage() || func.elem(a).is_storage() => 4,
         Expr::Cast(to, a) if to.is_int() && func.elem(a).is_float() => 3,
+        Expr::Cast(to, a) if to.is_int() && func.elem(a).is_int() && to.bytes() == func.elem(a).bytes() => 0,
         Expr::Fma(..) | Expr::Select(..) | Expr::Cast(..) => 1,
         _ => 0,
     }

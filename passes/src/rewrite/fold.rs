@@ -56,6 +56,7 @@ impl Rewriter<'_> {
         match self.func[a] {
             _ if from == to => Some(a),
             Expr::Const(a) => Some(self.constant(scalar::cast(to, a))),
+            Expr::Cast(_, inner) if from.is_int() && self.func.elem(inner) == to && to.is_int() && from.bytes() >= to.bytes() => Some(inner),
             Expr::Cast(_, inner) if from.is_int() && self.func.elem(inner).is_int() => {
                 Limits::of(from).contains(self.limits(inner)).then(|| self.add(Expr::Cast(to, inner)))
             }
@@ -100,6 +101,12 @@ impl Rewriter<'_> {
             (Add | Sub | Or | Xor | Shl | Shr, Some(0)) | (Mul | Div, Some(1)) => Some(a),
             (Mul | And, Some(0)) => Some(b),
             (Min | Max | And | Or, _) if a == b => Some(a),
+            (Mul, Some(by)) if !is_i32 => match self.func[a] {
+                Expr::Binary(Mul, inner, first) => {
+                    self.func.as_int(first).map(|first| self.with(Mul, inner, first.wrapping_mul(by)))
+                }
+                _ => None,
+            },
             (Add, _) if is_i32 => self.canonical(&[(a, 1), (b, 1)]),
             (Sub, _) if is_i32 => self.canonical(&[(a, 1), (b, -1)]),
             (Mul, Some(by)) if is_i32 => self.canonical(&[(a, by)]),

@@ -1,6 +1,7 @@
 //! Folds, shares and drops, and leaves a graph that fusion can take.
 
 mod canonical;
+mod exact;
 mod outline;
 mod pack;
 mod prepare;
@@ -20,6 +21,9 @@ pub fn simplify(graph: &mut Graph, isa: Isa) {
     expand(graph, &mut scatter::separate_reads);
     expand(graph, &mut outline::outline);
     expand(graph, &mut scatter::split_histogram);
+    let mut narrowed = exact::Narrowed::default();
+    expand(graph, &mut |graph, node, out| narrowed.narrow(graph, node, out));
+    share::drop_unused(graph);
     let mut fixed = prepare::Fixed::of(graph);
     expand(graph, &mut |graph, node, out| pack::pack(graph, node, isa, &fixed, out));
     expand(graph, &mut split::split_reductions);
