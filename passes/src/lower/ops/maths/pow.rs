@@ -27,9 +27,7 @@ pub fn pow<'a>(x: Vector<'a>, y: Vector<'a>) -> Vector<'a> {
 fn general<'a>(x: Vector<'a>, y: Vector<'a>) -> Vector<'a> {
     let base = x.abs();
     let reduced = Reduced::new(base);
-    // An infinite or NaN exponent carries a base of that kind, or of zero, through the arithmetic.
-    let exponent = base.lt(f64::INFINITY).select(reduced.exponent(), base);
-    let exponent = base.eq(0.0).select(f64::NEG_INFINITY, exponent);
+    let exponent = reduced.exponent();
     let power =
         if x.lane() == Lane::F32 { single(exponent, reduced.f, y) } else { double(exponent, reduced.f, y) };
 
