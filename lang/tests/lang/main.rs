@@ -4,12 +4,13 @@ mod files;
 mod formatter;
 mod interface;
 mod manual;
+mod mutants;
 mod parser;
 mod scale;
 mod standard;
 
 use tegula_ir::graph::Graph;
-use tegula_ir::interpret::Interpreter;
+use tegula_ir::interpret::{Error, Interpreter};
 use tegula_ir::scalar::{self, Scalar};
 use tegula_ir::tensor::Tensor;
 use tegula_lang::{Diagnostics, Options, Program};
@@ -29,7 +30,11 @@ fn graph(text: &str) -> Graph {
 /// Runs a graph `runs` times, with each per-run dim one below its bound. An element of an input or a
 /// weight is `fill` of its position.
 fn run(graph: &Graph, runs: usize, fill: impl Fn(usize) -> f64) -> Vec<Tensor> {
-    let dims = graph.dims.eval(|dim| graph.dims[dim].max - 1);
+    try_run(graph, runs, fill).unwrap()
+}
+
+fn try_run(graph: &Graph, runs: usize, fill: impl Fn(usize) -> f64) -> Result<Vec<Tensor>, Error> {
+    let dims = graph.dims.eval(|dim| (graph.dims[dim].max - 1).max(0));
     let filled = |value| {
         let ty = &graph.values[value].ty;
         let mut tensor =
@@ -39,8 +44,8 @@ fn run(graph: &Graph, runs: usize, fill: impl Fn(usize) -> f64) -> Vec<Tensor> {
     };
     let inputs: Vec<_> = graph.inputs.iter().copied().map(filled).collect();
     let weights = graph.weights.iter().map(|weight| filled(weight.value)).collect();
-    let mut interpreter = Interpreter::new(graph, weights).unwrap();
-    (0..runs).fold(Vec::new(), |_, _| interpreter.run(&inputs).unwrap())
+    let mut interpreter = Interpreter::new(graph, weights)?;
+    (0..runs).try_fold(Vec::new(), |_, _| interpreter.run(&inputs))
 }
 
 fn numbers(tensor: &Tensor) -> Vec<f64> {
