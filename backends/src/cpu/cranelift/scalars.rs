@@ -24,7 +24,10 @@ impl Translator<'_> {
 
     fn load_as(&mut self, ty: Type, place: Place) -> Value {
         let (pointer, offset) = self.pointer(place);
-        self.builder.ins().load(ty, ACCESS, pointer, offset)
+        // Cranelift would fold a load of floats into `cmpps`, which faults unless it is aligned.
+        let loaded = if ty.is_vector() { ty.as_int() } else { ty };
+        let value = self.builder.ins().load(loaded, ACCESS, pointer, offset);
+        self.cast(ty, value)
     }
 
     fn store_value(&mut self, place: Place, value: Value) {
