@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import mpmath as mp  # type: ignore[import-untyped]
+import mpmath as mp
 import numpy as np
-from scipy import optimize, special  # type: ignore[import-untyped]
+from scipy import optimize, special
 
 mp.mp.dps = 60
 Real = Any
@@ -73,7 +73,9 @@ def minimax(
     def best_term(k: int) -> Real:
         count = degree + 1 - k
         basis = [[w * x**k * term for term in chebyshev(x)[:count]] for x, w in zip(xs, weights)]
-        return mp.fdot(best_combination(basis, [w * y for w, y in zip(weights, ys)]), chebyshev(0)[:count])
+        return mp.fdot(
+            best_combination(basis, [w * y for w, y in zip(weights, ys)]), chebyshev(0)[:count]
+        )
 
     result = []
     for k in range(degree + 1):
@@ -168,7 +170,11 @@ def tables() -> list[tuple[str, str, list[Any]]]:
         ("EXPM1_F32", "(e^r - 1 - r) / r²", expm1(5, SINGLE)),
         ("EXPM1_F64", "(e^r - 1 - r) / r²", expm1(10, DOUBLE)),
         ("LOG_F32", "log(1 + f) / f", [1, *tail(lambda f: mp.log1p(f) / f, mantissas, 8, SINGLE)]),
-        ("ATANH_F64", "(2 atanh s - 2s) / s³, of s²", minimax(atanh, ratios, 7, DOUBLE, fixed=[2])[1:]),
+        (
+            "ATANH_F64",
+            "(2 atanh s - 2s) / s³, of s²",
+            minimax(atanh, ratios, 7, DOUBLE, fixed=[2])[1:],
+        ),
         (
             "POW_LOG2_F32",
             "2 atanh s / (s ln 2), of s²",
@@ -178,20 +184,50 @@ def tables() -> list[tuple[str, str, list[Any]]]:
         (
             "POW_ATANH_F64",
             "(2 atanh s - 2s - 2s³ / 3) / s⁵, of s²",
-            minimax(lambda z: (atanh(z) - 2 - 2 * z / 3) / z**2, ratios, 6, DOUBLE, lambda z: z * z),
+            minimax(
+                lambda z: (atanh(z) - 2 - 2 * z / 3) / z**2, ratios, 6, DOUBLE, lambda z: z * z
+            ),
         ),
         ("SIN_F32", "sin r / r, of r², up to π / 2", minimax(sinc, quarter, 4, SINGLE, fixed=[1])),
-        ("COS_F32", "cos r, of r², up to π / 2", minimax(cos, quarter, 4, SINGLE, lambda z: 1, [1])),
-        ("QUADRANT_SIN_F32", "sin r / r, of r², up to π / 4", minimax(sinc, eighth, 3, SINGLE, fixed=[1])),
-        ("QUADRANT_COS_F32", "cos r, of r², up to π / 4", minimax(cos, eighth, 4, SINGLE, fixed=[1])),
-        ("QUADRANT_SIN_F64", "sin r / r, of r², up to π / 4", minimax(sinc, eighth, 6, DOUBLE, fixed=[1])),
-        ("QUADRANT_COS_F64", "cos r, of r², up to π / 4", minimax(cos, eighth, 7, DOUBLE, fixed=[1])),
+        (
+            "COS_F32",
+            "cos r, of r², up to π / 2",
+            minimax(cos, quarter, 4, SINGLE, lambda z: 1, [1]),
+        ),
+        (
+            "QUADRANT_SIN_F32",
+            "sin r / r, of r², up to π / 4",
+            minimax(sinc, eighth, 3, SINGLE, fixed=[1]),
+        ),
+        (
+            "QUADRANT_COS_F32",
+            "cos r, of r², up to π / 4",
+            minimax(cos, eighth, 4, SINGLE, fixed=[1]),
+        ),
+        (
+            "QUADRANT_SIN_F64",
+            "sin r / r, of r², up to π / 4",
+            minimax(sinc, eighth, 6, DOUBLE, fixed=[1]),
+        ),
+        (
+            "QUADRANT_COS_F64",
+            "cos r, of r², up to π / 4",
+            minimax(cos, eighth, 7, DOUBLE, fixed=[1]),
+        ),
         ("ATAN_F32", "(atan t - t) / t³, of t²", tail(atan, (0, 1), 8, SINGLE)),
         ("ATAN_F64", "(atan t - t) / t³, of t²", tail(atan, (0, 1), 19, DOUBLE)),
         ("TANH_F32", "P and Q of `level_off`", level_off(np.tanh, 1, 9.1, (1.875, 2.147e-4), 2)),
-        ("ERF_F32", "P and Q of `level_off`", level_off(special.erf, 2 / np.sqrt(np.pi), 4.0, (499, 1), 3)),
+        (
+            "ERF_F32",
+            "P and Q of `level_off`",
+            level_off(special.erf, 2 / np.sqrt(np.pi), 4.0, (499, 1), 3),
+        ),
         ("ERF_F64", "erf x / x, of x²", minimax(erf, (0, 1), 11, DOUBLE)),
-        ("ERFC_F64", "erfc x e^(x²), of (x - 1) / (x + 2)", minimax(erfc, (0, 0.625), 11, DOUBLE, gauss)),
+        (
+            "ERFC_F64",
+            "erfc x e^(x²), of (x - 1) / (x + 2)",
+            minimax(erfc, (0, 0.625), 11, DOUBLE, gauss),
+        ),
     ]
 
 
@@ -212,7 +248,9 @@ def main() -> None:
         else:
             kind, text = f"[f64; {len(values)}]", literal(values)
         lines += [f"/// {meaning}.", f"pub const {name}: {kind} = {text};"]
-    Path(__file__).with_name("coefficients.rs").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    Path(__file__).with_name("coefficients.rs").write_text(
+        "\n".join(lines) + "\n", encoding="utf-8"
+    )
 
 
 if __name__ == "__main__":
