@@ -7,6 +7,7 @@
 
 mod case;
 mod corners;
+mod kernels;
 mod machines;
 mod random;
 mod tiles;
@@ -16,6 +17,7 @@ use tegula_ir::target::Isa;
 
 use case::Case;
 use corners::corners_are_right;
+use kernels::kernels_are_right;
 use random::Generator;
 use tiles::tiles_are_right;
 
@@ -70,4 +72,4 @@ macro_rules! on_every_isa {
     )*};
 }
 
-on_every_isa!(random_strips, corners_are_right, tiles_are_right);
+on_every_isa!(random_strips, corners_are_right, tiles_are_right, kernels_are_right);
