@@ -104,6 +104,15 @@ pub trait Arithmetic {
     fn convert(&mut self, from: Shape, to: Lane, a: Value) -> Value;
 }
 
+/// What narrowing does with a signed value that does not fit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Overflow {
+    Wrap,
+    /// Saturates to the signed range. From 64-bit lanes, this is only for masks.
+    Signed,
+    Unsigned,
+}
+
 /// Moves of bytes within and between registers. `width` is the bytes that matter in each.
 pub trait Shuffles {
     /// `lanes` lanes from `first` on, which is a multiple of them.
@@ -111,8 +120,8 @@ pub trait Shuffles {
     fn concat(&mut self, half: Shape, low: Value, high: Value) -> Value;
     /// Widens integers of `from` bytes.
     fn extend(&mut self, from: u32, signed: bool, to: Shape, a: Value) -> Value;
-    /// Keeps the low `to` bytes of each lane. There is one source, or full ones that fit one result.
-    fn narrow(&mut self, from: Shape, to: u32, sources: &[Value]) -> Value;
+    /// Makes each lane `to` bytes long. There is one source, or full ones that fit one result.
+    fn narrow(&mut self, from: Shape, to: u32, overflow: Overflow, sources: &[Value]) -> Value;
     /// Each byte takes the numbered one of its own [`BLOCK`], or [`ZERO`].
     fn shuffle(&mut self, a: Value, pattern: &[u8]) -> Value;
     /// In each [`BLOCK`], alternates the units of one half of `a` and of `b`.
@@ -144,6 +153,8 @@ pub struct Tail {
 
 /// What only registers wider than a [`BLOCK`] offer.
 pub trait Wide {
+    /// From `F32` to the nearest `I32`.
+    fn round_to_integers(&mut self, from: Shape, a: Value) -> Value;
     fn convert_half(&mut self, from: Shape, a: Value) -> Value;
     /// Each unit takes a (source, unit). Units have at least 4 bytes, or 2 with AVX-512.
     fn permute(&mut self, unit: u32, sources: &[Value], picks: &[(usize, u32)]) -> Value;

@@ -282,9 +282,58 @@ impl Generator {
                 let limit = self.float(from, sign * 2f64.powi(to.bits() as i32 - 1));
                 a = self.b.binary(op, a, limit);
             }
+            if self.chance(30) {
+                a = self.b.unary(Unary::Round, a);
+            }
         }
         let unsigned = !from.is_float() && !to.is_float() && from.bits() < to.bits() && self.chance(50);
         self.b.op(Type::Vector(to, self.lanes), if unsigned { Op::ConvertU(a) } else { Op::Convert(a) })
+    }
+
+    /// The steps that lead to a narrow store, at and just off the limits that let a pack stand for them.
+    fn narrowing(&mut self) -> Reg {
+        let (mem, low, high) = self.pick(&[
+            (Mem::U8, 0, 255),
+            (Mem::I8, -128, 127),
+            (Mem::U16, 0, 65535),
+            (Mem::I16, -32768, 32767),
+        ]);
+        let lane = self.pick(&[Lane::F32, Lane::F32, Lane::I16, Lane::I32, Lane::I32, Lane::I64]);
+        let mut a = self.vector(lane);
+        if lane.is_float() {
+            let scale = self.float(lane, f64::from(high / 25));
+            a = self.b.binary(Binary::Mul, a, scale);
+        }
+        let mut bounds = [(Binary::Max, low), (Binary::Min, high)];
+        self.rng.shuffle(&mut bounds);
+        for (op, bound) in bounds.into_iter().take(self.pick(&[0, 1, 2, 2, 2])) {
+            let bound = bound + self.pick(&[0, 0, 0, 0, 0, 0, -1, 1]);
+            let bound = if lane.is_float() {
+                self.float(lane, bound.into())
+            } else {
+                self.b.constant(lane, self.lanes, bound.into())
+            };
+            a = self.b.binary(op, a, bound);
+        }
+        a = match lane {
+            Lane::F32 => self
+                .b
+                .op(Type::Vector(Lane::I16, self.lanes), Op::Saturate { mem, a, round: self.rng.bool() }),
+            _ => self.b.convert(Lane::I16, a),
+        };
+        match self.rng.u32(..4) {
+            0 => {
+                let bits = self.pick(&[0xff, 0xff, 0x7f]);
+                let mask = self.b.constant(Lane::I16, self.lanes, bits);
+                self.b.binary(Binary::And, a, mask)
+            }
+            1 => {
+                let count = self.pick(&[8, 8, 9]);
+                let raised = self.b.shift(Shift::Left, a, count);
+                self.b.shift(Shift::Right, raised, count)
+            }
+            _ => a,
+        }
     }
 
     fn gather(&mut self, lane: Lane) -> Reg {
@@ -333,7 +382,8 @@ impl Generator {
     fn operation(&mut self) -> Reg {
         let (number, integer, mask) = (self.pick(&NUMBERS), self.pick(&INTEGERS), self.pick(&MASKS));
         let (float, lanes) = (self.pick(&[Lane::F32, Lane::F64]), self.lanes);
-        let (lane, op) = match self.rng.u32(..32) {
+        let (lane, op) = match self.rng.u32(..36) {
+            32..=35 => return self.narrowing(),
             0..=6 => return self.binary(number),
             7 => return self.binary(mask),
             8..=10 => return self.convert(number),

@@ -258,6 +258,13 @@ pub enum Op {
     Bitcast(Reg),
     /// Either way between `F32` and the bits of an `f16` in an `I16`. Only where the ISA has it.
     ConvertHalf(Reg),
+    /// From `F32` to `I16` lanes: the closest value of an 8- or 16-bit element to the float, once
+    /// that is rounded to nearest even, or else toward zero. A NaN gives 0.
+    Saturate {
+        mem: Mem,
+        a: Reg,
+        round: bool,
+    },
 }
 
 /// Lane `k` of `values[j]` goes to element `k * stride + j`. The stride is at least their number.
@@ -369,6 +376,7 @@ impl Op {
             | Op::Convert(a)
             | Op::ConvertU(a)
             | Op::ConvertHalf(a)
+            | Op::Saturate { a, .. }
             | Op::Bitcast(a) => SmallVec::from_slice(&[a]),
             Op::Word(_, a, b)
             | Op::Gather { base: a, index: b, .. }

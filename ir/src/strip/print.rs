@@ -82,6 +82,9 @@ pub(super) fn op_text(op: &Op, ty: Type) -> String {
         Op::Convert(_) => plain("convert"),
         Op::ConvertU(_) => plain("convertu"),
         Op::ConvertHalf(_) => plain("converthalf"),
+        Op::Saturate { mem, round, .. } => {
+            plain(&format!("saturate {}{}", name(mem), if round { " rounded" } else { "" }))
+        }
         Op::Bitcast(_) => plain("bitcast"),
     }
 }

@@ -284,6 +284,7 @@ impl Verifier<'_> {
                 ensure!(self.isa.converts_halves(), "{:?} cannot convert halves", self.isa)?;
                 matches!((lane_of(a)?, lane), (Lane::F32, Lane::I16) | (Lane::I16, Lane::F32))
             }
+            Op::Saturate { mem, a, .. } => lane_of(a)? == Lane::F32 && lane == Lane::I16 && fits(mem, lane),
             Op::Bitcast(a) => {
                 let from = lane_of(a)?;
                 from != lane && from.bits() == lane.bits() && !from.is_mask() && !lane.is_mask()

@@ -6,7 +6,7 @@ use tegula_ir::strip::{Binary, Compare, Lane, Shift, Unary};
 use tegula_ir::target::Isa;
 
 use super::Translator;
-use crate::cpu::emitter::{Arithmetic, BLOCK, Shape, Shuffles, Value, lane_bytes};
+use crate::cpu::emitter::{Arithmetic, BLOCK, Overflow, Shape, Shuffles, Value, lane_bytes};
 
 pub fn integers(bytes: u32) -> Type {
     [types::I8X16, types::I16X8, types::I32X4, types::I64X2][bytes.ilog2() as usize]
@@ -200,12 +200,21 @@ impl Shuffles for Translator<'_> {
         })
     }
 
-    fn narrow(&mut self, from: Shape, to: u32, sources: &[Value]) -> Value {
+    fn narrow(&mut self, from: Shape, to: u32, overflow: Overflow, sources: &[Value]) -> Value {
         let (mut unit, mut sources) = (lane_bytes(from.lane), sources.to_vec());
         while unit > to {
             unit /= 2;
-            let halve =
-                |pair: &[Value]| self.pick_bytes(pair[0], pair[pair.len() - 1], |at| 2 * at - at % unit);
+            let halve = |pair: &[Value]| {
+                let [a, b] =
+                    [pair[0], pair[pair.len() - 1]].map(|source| self.cast(integers(2 * unit), source));
+                match overflow {
+                    _ if overflow == Overflow::Wrap || unit == 4 => {
+                        self.pick_bytes(a, b, |at| 2 * at - at % unit)
+                    }
+                    Overflow::Unsigned if unit == to => self.builder.ins().unarrow(a, b),
+                    _ => self.builder.ins().snarrow(a, b),
+                }
+            };
             sources = sources.chunks(2).map(halve).collect();
         }
         sources[0]

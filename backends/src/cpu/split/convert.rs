@@ -1,10 +1,16 @@
 //! Operations that change how many lanes a register holds.
 
-use tegula_ir::strip::Lane;
+use tegula_ir::strip::{Lane, Mem, Op, Reg, Unary};
 use tegula_ir::target::Isa;
 
+use super::load::is_signed;
 use super::{Registers, Splitter, Vector};
-use crate::cpu::emitter::{Place, Shape, Value, lane_bytes};
+use crate::cpu::emitter::{Overflow, Place, Shape, Value, lane_bytes};
+
+/// Whether extending a loaded lane gives what loading into the wider lane would.
+fn widens_alike(mem: Mem, lane: Lane, signed: bool) -> bool {
+    is_signed(mem) == signed || !is_signed(mem) && mem.bytes() < lane_bytes(lane)
+}
 
 impl Splitter<'_> {
     /// Splits or joins registers of shape `from`, so that each holds `lanes`.
@@ -26,13 +32,25 @@ impl Splitter<'_> {
         Vector { lane: a.lane, lanes, registers: holders.iter().map(part).collect() }
     }
 
-    /// The low `unit` bytes of each lane, packed into as few registers as hold them.
-    pub(super) fn pack(&mut self, a: &Vector, unit: u32) -> Registers {
-        let (from, ratio) = (self.piece_of(a), lane_bytes(a.lane) / unit);
-        if ratio == 1 {
-            return a.registers.clone();
+    /// The conversion of `reg`, by a shorter way than from its registers if there is one.
+    pub(super) fn convert_reg(&mut self, reg: Reg, to: Lane, signed: bool) -> Vector {
+        let a = self.vector(reg);
+        let integers = a.lane == a.lane.int() && to == to.int();
+        match self.defs[reg] {
+            Some(&Op::Unary(Unary::Round, x)) if (a.lane, to) == (Lane::F32, Lane::I32) => {
+                self.round_to_integers(&self.vector(x))
+            }
+            _ if integers && to.bits() < a.lane.bits() => {
+                Vector { lane: to, lanes: a.lanes, registers: self.low_bytes(reg, lane_bytes(to)) }
+            }
+            Some(Op::Load(access))
+                if integers && self.reloadable.contains(&reg) && widens_alike(access.mem, a.lane, signed) =>
+            {
+                self.load(access, to, a.lanes)
+            }
+            _ if integers => self.resize(&a, to, signed),
+            _ => self.convert(&a, to),
         }
-        a.registers.chunks(ratio as usize).map(|sources| self.out.narrow(from, unit, sources)).collect()
     }
 
     /// Between integers, or between masks.
@@ -41,7 +59,7 @@ impl Splitter<'_> {
         let registers = if to.is_mask() && self.isa == Isa::Avx512 {
             self.regroup(from, &a.registers, piece.lanes)
         } else if to.bits() <= a.lane.bits() {
-            self.pack(a, lane_bytes(to))
+            self.pack(a, lane_bytes(to), if to.is_mask() { Overflow::Signed } else { Overflow::Wrap })
         } else {
             let parts = self.regroup(from, &a.registers, piece.lanes);
             parts.iter().map(|&part| self.out.extend(lane_bytes(a.lane), signed, piece, part)).collect()
@@ -69,7 +87,7 @@ impl Splitter<'_> {
     }
 
     /// Applies `convert` to as many lanes at a time as fit a register both before and after.
-    fn convert_parts(
+    pub(super) fn convert_parts(
         &mut self,
         a: &Vector,
         to: Lane,

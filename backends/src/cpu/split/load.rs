@@ -34,7 +34,7 @@ pub(super) enum Cursor {
     },
 }
 
-fn is_signed(mem: Mem) -> bool {
+pub(super) fn is_signed(mem: Mem) -> bool {
     matches!(mem, Mem::I8 | Mem::I16 | Mem::I32)
 }
 

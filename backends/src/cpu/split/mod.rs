@@ -4,12 +4,15 @@
 mod arithmetic;
 mod convert;
 mod load;
+mod narrow;
 mod store;
 
 use cranelift_entity::SecondaryMap;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
-use tegula_ir::strip::{self, Address, Binary, If, Inst, Lane, Loop, Mem, Op, Reg, Routine, Type, WordOp};
+use tegula_ir::strip::{
+    self, Access, Address, Binary, If, Inst, Lane, Loop, Mem, Op, Reg, Routine, Stride, Type, WordOp,
+};
 use tegula_ir::target::Isa;
 
 use super::emitter::{Block, BlockKind, Emitter, Place, Shape, Value, Wide, lane_bytes};
@@ -46,6 +49,9 @@ struct Splitter<'a> {
     isa: Isa,
     routine: &'a Routine,
     values: SecondaryMap<Reg, Registers>,
+    defs: SecondaryMap<Reg, Option<&'a Op>>,
+    /// The plain loads of this block since its last store, which can be made again into wider lanes.
+    reloadable: FxHashSet<Reg>,
     constants: FxHashMap<Value, i64>,
     /// Words that are another plus a positive constant: a loop between the two always runs.
     advanced: FxHashMap<Value, Value>,
@@ -62,11 +68,12 @@ pub fn split(out: &mut dyn Emitter, isa: Isa, routine: &Routine, parameters: Par
             Parameters::InMemory(base) => out.load_word(Mem::I64, Place::at(base).plus(8 * at as i64)),
         }];
     }
-    let (constants, advanced) = Default::default();
-    Splitter { out, isa, routine, values, constants, advanced, stack_bytes: 0 }.block(&routine.body);
+    let (defs, reloadable, constants, advanced) = Default::default();
+    Splitter { out, isa, routine, values, defs, reloadable, constants, advanced, stack_bytes: 0 }
+        .block(&routine.body);
 }
 
-impl Splitter<'_> {
+impl<'a> Splitter<'a> {
     fn register_bytes(&self) -> u32 {
         self.isa.vector_bits() / 8
     }
@@ -154,17 +161,25 @@ impl Splitter<'_> {
     }
 
     /// Emits a block and gives the registers of its results.
-    fn block(&mut self, block: &strip::Block) -> Vec<Value> {
+    fn block(&mut self, block: &'a strip::Block) -> Vec<Value> {
+        self.reloadable.clear();
         for inst in &block.insts {
             self.stack_bytes = 0;
             match inst {
                 Inst::Def(reg, op) => {
+                    self.defs[*reg] = Some(op);
+                    if let Op::Load(Access { stride: Stride::Const(-4..=4), count: None, .. }) = op {
+                        self.reloadable.insert(*reg);
+                    }
                     self.values[*reg] = match self.routine.types[*reg] {
                         Type::Word => smallvec![self.word_def(op)],
                         Type::Vector(lane, lanes) => self.vector_def(op, lane, lanes.into()).registers,
                     }
                 }
-                Inst::Store(store) => self.store(store),
+                Inst::Store(store) => {
+                    self.reloadable.clear();
+                    self.store(store);
+                }
                 Inst::Prefetch(address, level) => self.out.prefetch(self.place(*address), *level),
                 Inst::Fence => self.out.fence(),
                 Inst::Loop(each) => self.strip_loop(each),
@@ -172,6 +187,7 @@ impl Splitter<'_> {
                 Inst::Call(strip, args) => self.call(*strip, args),
             }
         }
+        self.reloadable.clear();
         self.flatten(&block.results)
     }
 
@@ -230,8 +246,9 @@ impl Splitter<'_> {
             }
             Op::Compare(op, a, b) => self.compare(op, &self.vector(a), &self.vector(b)),
             Op::Select(mask, a, b) => self.select(&self.vector(mask), &self.vector(a), &self.vector(b)),
-            Op::Convert(a) => self.convert(&self.vector(a), lane),
-            Op::ConvertU(a) => self.resize(&self.vector(a), lane, false),
+            Op::Convert(a) => self.convert_reg(a, lane, true),
+            Op::ConvertU(a) => self.convert_reg(a, lane, false),
+            Op::Saturate { mem, a, round } => self.saturate(mem, a, round),
             Op::ConvertHalf(a) => self.convert_half(&self.vector(a), lane),
             Op::Bitcast(a) => Vector { lane, ..self.vector(a) },
             Op::Word(..) | Op::LoadWord(..) | Op::Extract(_) | Op::Any(_) => {
@@ -276,7 +293,7 @@ impl Splitter<'_> {
         shapes.iter().map(|&shape| self.out.block_param(block, shape)).collect()
     }
 
-    fn strip_if(&mut self, branch: &If) {
+    fn strip_if(&mut self, branch: &'a If) {
         let [then, otherwise, join] = [BlockKind::Plain; 3].map(|kind| self.out.block(kind));
         let results = self.block_params(join, &self.shapes(&branch.results));
         self.out.branch(self.scalar(branch.condition), then, otherwise);
@@ -289,7 +306,7 @@ impl Splitter<'_> {
         self.bind(&branch.results, &results);
     }
 
-    fn strip_loop(&mut self, each: &Loop) {
+    fn strip_loop(&mut self, each: &'a Loop) {
         let rounds = Rounds {
             start: self.scalar(each.start),
             end: self.scalar(each.end),

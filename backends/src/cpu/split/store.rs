@@ -29,7 +29,7 @@ impl Splitter<'_> {
             (self.place(access.address), access.mem.bytes(), self.vector(store.values[0]).lanes);
         let count = access.count.filter(|_| lanes > 1).map(|count| self.scalar(count));
         let (bytes, width) = (lanes * unit, (lanes * unit).min(self.register_bytes()));
-        let pack = |&value| Packed { registers: self.pack(&self.vector(value), unit), width, bytes };
+        let pack = |&value| Packed { registers: self.low_bytes(value, unit), width, bytes };
         let fields: Vec<Packed> = store.values.iter().map(pack).collect();
 
         if access.stride != Stride::Const(fields.len() as i32) || lanes == 1 {

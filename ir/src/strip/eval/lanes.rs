@@ -1,7 +1,7 @@
 //! What each operation gives in one lane, with subnormals read and written as zero.
 
 use super::Cell;
-use crate::strip::{Binary, Compare, Lane, Shift, Unary};
+use crate::strip::{Binary, Compare, Lane, Mem, Shift, Unary};
 
 /// The value of a float lane. Sums, products, quotients and roots of `f32` values, computed in
 /// `f64` and rounded again, are correctly rounded.
@@ -157,6 +157,17 @@ pub fn convert_half(to: Lane, a: Cell) -> Cell {
         _ => half::f16::from_f32(f32::from_bits(a.bits as u32)).to_bits().into(),
     };
     result(to, Some(bits), &[a])
+}
+
+pub fn saturate(mem: Mem, round: bool, a: Cell) -> Cell {
+    let value = if round { float(Lane::F32, a).round_ties_even() } else { float(Lane::F32, a) };
+    let bits = match mem {
+        Mem::I8 => (value as i8).into(),
+        Mem::U8 => (value as u8).into(),
+        Mem::I16 => (value as i16).into(),
+        _ => (value as u16).into(),
+    };
+    result(Lane::I16, Some(bits), &[a])
 }
 
 pub fn zero_extend(from: Lane, a: Cell) -> Cell {

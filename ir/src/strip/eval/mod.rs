@@ -253,6 +253,7 @@ impl Machine<'_> {
             Op::Convert(a) => each(&|k| lanes::convert(frame.shape(a).0, lane, get(a)[k])),
             Op::ConvertU(a) => each(&|k| lanes::zero_extend(frame.shape(a).0, get(a)[k])),
             Op::ConvertHalf(a) => each(&|k| lanes::convert_half(lane, get(a)[k])),
+            Op::Saturate { mem, a, round } => each(&|k| lanes::saturate(mem, round, get(a)[k])),
             Op::Bitcast(a) => get(a).to_vec(),
         })
     }

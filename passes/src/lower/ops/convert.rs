@@ -26,6 +26,7 @@ pub fn cast(from: Elem, to: Elem, x: Vector) -> Vector {
         (_, Elem::F16) => to_half(Format::F16, unrounded(from, x)),
         (_, Elem::Bf16) => to_half(Format::BF16, unrounded(from, x)),
         (Elem::F32 | Elem::F64, Elem::F32 | Elem::F64) => x.convert(lane(to)),
+        (Elem::F32, _) if to.bytes() <= 2 => x.saturate(to, false),
         (Elem::F32 | Elem::F64, _) => float_to_int(to, x),
         (_, Elem::F32 | Elem::F64) => int_to_float(from, lane(to), x),
         _ => wrap(to, resize(from, lane(to), x)),
@@ -34,6 +35,7 @@ pub fn cast(from: Elem, to: Elem, x: Vector) -> Vector {
 
 pub fn cast_rounded(from: Elem, to: Elem, x: Vector) -> Vector {
     match to.int_range() {
+        Some(_) if from == Elem::F32 && to.bytes() <= 2 => x.saturate(to, true),
         Some(range) if holds_exactly(x, to) => low_bits(saturate(x, range), lane(to)),
         _ => cast(from, to, x.unary(Unary::Round)),
     }

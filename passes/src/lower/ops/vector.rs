@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 
+use tegula_ir::scalar::Elem;
 use tegula_ir::strip::{Binary, Builder, Compare, Lane, Op, Reg, Shift, Type, Unary};
 use tegula_ir::target::Isa;
 
@@ -211,6 +212,12 @@ impl<'a> Vector<'a> {
     pub fn convert_half(self, to: Lane) -> Option<Self> {
         let (ty, isa) = (Type::Vector(to, self.lanes()), self.builder.borrow().isa);
         isa.converts_halves().then(|| self.build(|b| b.op(ty, Op::ConvertHalf(self.reg))))
+    }
+
+    /// From `f32` to an integer element of 8 or 16 bits.
+    pub fn saturate(self, to: Elem, round: bool) -> Self {
+        let op = Op::Saturate { mem: super::mem(to), a: self.reg, round };
+        self.build(|b| b.op(Type::Vector(Lane::I16, b.shape(self.reg).1), op))
     }
 
     pub fn zero_extend(self, to: Lane) -> Self {

@@ -98,6 +98,10 @@ impl Memory for Selector {
 }
 
 impl Wide for Selector {
+    fn round_to_integers(&mut self, from: Shape, a: Value) -> Value {
+        self.pure(Vcvtps2dq, self.size(from), &[Arg::Use(a, self.size(from))])
+    }
+
     fn convert_half(&mut self, from: Shape, a: Value) -> Value {
         let [halves, singles] = [2, 4].map(|unit| Size::holding(from.lanes * unit));
         match from.lane {

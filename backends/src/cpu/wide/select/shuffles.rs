@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use tegula_ir::strip::{Binary, Lane};
 
 use super::{Selector, by_unit};
-use crate::cpu::emitter::{Arithmetic, BLOCK, Shape, Shuffles, Value, lane_bytes};
+use crate::cpu::emitter::{Arithmetic, BLOCK, Overflow, Shape, Shuffles, Value, Wide, lane_bytes};
 use crate::cpu::wide::code::{Arg, Kind, Size, XMM, YMM};
 
 /// One bit for each flag, the first lowest.
@@ -34,48 +34,46 @@ impl Selector {
         parts[0]
     }
 
-    /// AVX2 packs pairs of registers with saturation, each block by itself.
-    fn narrow_by_packs(&mut self, from: Shape, to: u32, sources: &[Value]) -> Value {
+    /// Packs pairs of registers with saturation, each block by itself.
+    fn narrow_by_packs(&mut self, from: Shape, to: u32, mut overflow: Overflow, sources: &[Value]) -> Value {
         let (size, mut unit) = (self.size(from), lane_bytes(from.lane));
         let mut parts = SmallVec::<[Value; 8]>::from(sources);
-        // A mask survives signed saturation. Anything else must first be cut to size.
-        let mut fits = from.lane.is_mask();
         while unit > to {
-            if unit < 8 && !std::mem::replace(&mut fits, true) {
+            if unit < 8 && overflow == Overflow::Wrap {
                 let low = self.literal(size, &(u32::MAX >> (32 - 8 * to)).to_le_bytes()[..unit as usize]);
-                let shape = Shape { lane: from.lane.int(), ..from };
-                parts.iter_mut().for_each(|part| *part = self.binary(shape, Binary::And, *part, low));
+                parts.iter_mut().for_each(|part| *part = self.binary(from, Binary::And, *part, low));
+                overflow = Overflow::Unsigned;
             }
+            let unsigned = overflow == Overflow::Unsigned && unit == 2 * to;
             let halve = |pair: &[Value]| {
                 let (a, b) = (pair[0], pair[pair.len() - 1]);
                 match unit {
                     8 => self.pair_with_imm(Vshufps, size, a, b, 0b10_00_10_00),
-                    4 => self.pair(
-                        Kind::Pure,
-                        if from.lane.is_mask() { Vpackssdw } else { Vpackusdw },
-                        size,
-                        a,
-                        b,
-                    ),
-                    _ => self.pair(Kind::Pure, Vpackuswb, size, a, b),
+                    4 => self.pair(Kind::Pure, if unsigned { Vpackusdw } else { Vpackssdw }, size, a, b),
+                    _ => self.pair(Kind::Pure, if unsigned { Vpackuswb } else { Vpacksswb }, size, a, b),
                 }
             };
             parts = parts.chunks(2).map(halve).collect();
             unit /= 2;
         }
-        if size == XMM {
-            return parts[0];
+        let (packed, blocks) = (parts[0], size.bytes() / BLOCK);
+        if blocks == 1 {
+            return packed;
         }
-        // Each block now has a run from every source, and the runs of the two must alternate.
-        let (packed, run) = (parts[0], from.lanes / 2 * to);
-        let fills = 2 * run * sources.len() as u32 > BLOCK;
-        match run {
-            8 => self.with_imm(Vpermq, YMM, packed, 0b11_01_10_00),
-            4 if fills => self.permute_words(packed, [0, 4, 1, 5, 2, 6, 3, 7]),
-            _ => {
+        // Each block now has a run from every source, and each source's runs must come together.
+        let run = from.lanes / blocks * to;
+        match (run, blocks) {
+            (8, 2) => self.with_imm(Vpermq, YMM, packed, 0b11_01_10_00),
+            (2, _) => {
                 let high = self.part(Shape::raw(2 * BLOCK), packed, BLOCK / 2, BLOCK / 2);
                 let [first, second] = [false, true].map(|half| self.zip(BLOCK, run, half, packed, high));
-                if fills { self.concat(Shape::raw(BLOCK), first, second) } else { first }
+                if sources.len() > 4 { self.concat(Shape::raw(BLOCK), first, second) } else { first }
+            }
+            _ => {
+                let runs = BLOCK / run;
+                let picks: Vec<_> =
+                    (0..blocks * runs).map(|at| (0, at % blocks * runs + at / blocks)).collect();
+                self.permute(run, &[packed], &picks)
             }
         }
     }
@@ -201,11 +199,11 @@ impl Shuffles for Selector {
         )
     }
 
-    fn narrow(&mut self, from: Shape, to: u32, sources: &[Value]) -> Value {
-        match from.lanes {
-            1 => sources[0],
-            _ if self.is_avx512() => self.narrow_each(from, to, sources),
-            _ => self.narrow_by_packs(from, to, sources),
+    fn narrow(&mut self, from: Shape, to: u32, overflow: Overflow, sources: &[Value]) -> Value {
+        match overflow {
+            Overflow::Wrap if from.lanes == 1 => sources[0],
+            Overflow::Wrap if self.is_avx512() => self.narrow_each(from, to, sources),
+            _ => self.narrow_by_packs(from, to, overflow, sources),
         }
     }
 
