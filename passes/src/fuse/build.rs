@@ -255,6 +255,7 @@ fn ahead(
     if shape.len() != own.len()
         || matches!(value.layout, Layout::Panels { .. })
         || draft.profile.strategy.vector.is_none()
+        || !matches!(draft.node.op, Op::Map(_))
     {
         return None;
     }

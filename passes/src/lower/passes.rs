@@ -219,8 +219,11 @@ impl Context<'_> {
 
     /// Puts lanes at `first` and after. In a flat pass that runs the last axis on past its extent.
     fn bind_lanes(&mut self, pass: &Pass, axis: usize, first: Linear) {
-        let last = if pass.flat { self.stage.extents.len() - 1 } else { axis };
-        (axis..last).for_each(|axis| self.bind(VarId::axis(axis), Value::Index(Linear::default())));
+        let covered = axis..if pass.flat { self.stage.extents.len() } else { axis + 1 };
+        // An axis of one element has become the constant 0 in subscripts, so it cannot carry lanes.
+        let last =
+            covered.clone().rfind(|&axis| self.dims.upper(&self.stage.extents[axis]) > 1).unwrap_or(axis);
+        covered.for_each(|axis| self.bind(VarId::axis(axis), Value::Index(Linear::default())));
         self.bind(VarId::axis(last), Value::Index(Linear { lane: 1, ..first }));
     }
 

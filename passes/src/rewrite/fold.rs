@@ -56,7 +56,14 @@ impl Rewriter<'_> {
         match self.func[a] {
             _ if from == to => Some(a),
             Expr::Const(a) => Some(self.constant(scalar::cast(to, a))),
-            Expr::Cast(_, inner) if from.is_int() && self.func.elem(inner) == to && to.is_int() && from.bytes() >= to.bytes() => Some(inner),
+            Expr::Cast(_, inner)
+                if from.is_int()
+                    && self.func.elem(inner) == to
+                    && to.is_int()
+                    && from.bytes() >= to.bytes() =>
+            {
+                Some(inner)
+            }
             Expr::Cast(_, inner) if from.is_int() && self.func.elem(inner).is_int() => {
                 Limits::of(from).contains(self.limits(inner)).then(|| self.add(Expr::Cast(to, inner)))
             }

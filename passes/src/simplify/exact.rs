@@ -40,7 +40,8 @@ impl Fixed {
     }
 
     fn checked(self) -> Option<Fixed> {
-        Some(self).filter(|f| Limits { min: -EXACT, max: EXACT }.contains(f.limits) && f.places <= MOST_PLACES)
+        Some(self)
+            .filter(|f| Limits { min: -EXACT, max: EXACT }.contains(f.limits) && f.places <= MOST_PLACES)
     }
 
     fn apply(op: BinOp, a: Fixed, b: Fixed) -> Option<Fixed> {
@@ -61,7 +62,9 @@ impl Fixed {
 
     /// The 16-bit type that holds it. Steps on the way may wrap, since they are right modulo 2^16.
     fn narrow(self, elem: Elem) -> Option<Elem> {
-        let fits = |narrow: &Elem| Limits::of(*narrow).contains(self.limits) && !(elem == Elem::F32 && self.minus_zero);
+        let fits = |narrow: &Elem| {
+            Limits::of(*narrow).contains(self.limits) && !(elem == Elem::F32 && self.minus_zero)
+        };
         [Elem::I16, Elem::U16].into_iter().find(fits)
     }
 }
@@ -79,7 +82,8 @@ struct Exact<'a> {
 
 impl Narrowed {
     pub fn narrow(&mut self, graph: &mut Graph, node: Node, out: &mut Vec<Node>) {
-        let is_small = |value: &ValueId| graph.values[*value].ty.elem.bytes() <= 2 || self.0.contains_key(value);
+        let is_small =
+            |value: &ValueId| graph.values[*value].ty.elem.bytes() <= 2 || self.0.contains_key(value);
         let Op::Map(map) = &node.op else { return out.push(node) };
         if !node.inputs.iter().any(is_small) || analysis::has_loops(&map.func) {
             return out.push(node);
@@ -99,7 +103,8 @@ impl Narrowed {
         let twin = graph.computed(output.name, Type { elem, shape: output.ty.shape }, node.span);
         let mut r = Rewriter::like(graph, &node);
         let axes = r.axes();
-        let integer = exact.integer(&mut r, &mut Import::new(&node, &axes, &crate::rewrite::copy_all), result);
+        let integer =
+            exact.integer(&mut r, &mut Import::new(&node, &axes, &crate::rewrite::copy_all), result);
         let integer = r.add(Expr::Cast(elem, integer));
         let mut narrow = r.finish(StageKind::Map(vec![integer]), vec![twin], &node);
         std::sync::Arc::make_mut(&mut narrow.attrs).keep = false;
@@ -126,10 +131,18 @@ impl Narrowed {
                 Expr::Cast(_, a) if func.elem(a).is_int() && func.elem(a).bytes() <= 2 => {
                     Some(Fixed { limits: Limits::of(func.elem(a)), places: 0, minus_zero: false, ops: 0 })
                 }
-                Expr::Cast(_, a) if func.elem(a) == Elem::I32 => of(a).map(|a| Fixed { minus_zero: false, ..a }),
-                Expr::Unary(UnOp::Neg, a) => Fixed::apply(BinOp::Mul, of(a)?, Fixed::constant(Scalar::i32(-1))?),
-                Expr::Binary(op @ (BinOp::Add | BinOp::Sub | BinOp::Mul), a, b) => Fixed::apply(op, of(a)?, of(b)?),
-                Expr::Fma(a, b, c) => Fixed::apply(BinOp::Add, Fixed::apply(BinOp::Mul, of(a)?, of(b)?)?, of(c)?),
+                Expr::Cast(_, a) if func.elem(a) == Elem::I32 => {
+                    of(a).map(|a| Fixed { minus_zero: false, ..a })
+                }
+                Expr::Unary(UnOp::Neg, a) => {
+                    Fixed::apply(BinOp::Mul, of(a)?, Fixed::constant(Scalar::i32(-1))?)
+                }
+                Expr::Binary(op @ (BinOp::Add | BinOp::Sub | BinOp::Mul), a, b) => {
+                    Fixed::apply(op, of(a)?, of(b)?)
+                }
+                Expr::Fma(a, b, c) => {
+                    Fixed::apply(BinOp::Add, Fixed::apply(BinOp::Mul, of(a)?, of(b)?)?, of(c)?)
+                }
                 _ => None,
             };
             all.push(fixed());
@@ -160,7 +173,8 @@ impl Exact<'_> {
         }
         let fixed = |e: ExprId| self.fixed[e.index()].expect("the operands of an exact expression are exact");
         let places = fixed(e).places;
-        let scale = |r: &mut Rewriter, integer: ExprId, own: u32| r.with(BinOp::Mul, integer, 1 << (places - own));
+        let scale =
+            |r: &mut Rewriter, integer: ExprId, own: u32| r.with(BinOp::Mul, integer, 1 << (places - own));
         let integer = deep(|| match from.func[e] {
             Expr::Const(_) => r.constant(Scalar::int(Elem::I16, fixed(e).limits.min)),
             Expr::Load { arg, mode, ref index } => {
@@ -179,13 +193,18 @@ impl Exact<'_> {
             }
             Expr::Binary(op, a, b) => {
                 let [x, y] = [a, b].map(|e| self.integer(r, from, e));
-                let [x, y] = if op == BinOp::Mul { [x, y] } else { [scale(r, x, fixed(a).places), scale(r, y, fixed(b).places)] };
+                let [x, y] = if op == BinOp::Mul {
+                    [x, y]
+                } else {
+                    [scale(r, x, fixed(a).places), scale(r, y, fixed(b).places)]
+                };
                 r.binary(op, x, y)
             }
             Expr::Fma(a, b, c) => {
                 let [x, y, z] = [a, b, c].map(|e| self.integer(r, from, e));
                 let product = r.binary(BinOp::Mul, x, y);
-                let (product, z) = (scale(r, product, fixed(a).places + fixed(b).places), scale(r, z, fixed(c).places));
+                let (product, z) =
+                    (scale(r, product, fixed(a).places + fixed(b).places), scale(r, z, fixed(c).places));
                 r.binary(BinOp::Add, z, product)
             }
             _ => unreachable!("no other operation is exact"),
