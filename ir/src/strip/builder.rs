@@ -3,7 +3,10 @@
 use cranelift_entity::{EntityRef, SecondaryMap};
 use rustc_hash::FxHashMap;
 
-use super::{Binary, Block, Compare, If, Inst, Lane, Loop, Op, Reg, Routine, Shift, Type, Unary, WordOp};
+use super::{
+    Access, Binary, Block, Compare, If, Inst, Lane, Loop, Mem, Op, Reg, Routine, Shift, Stride, Type, Unary,
+    WordOp,
+};
 use crate::target::Isa;
 
 /// A block that is still being filled.
@@ -24,12 +27,31 @@ pub struct Builder {
     /// The place in `open` of the block that defines each register.
     depths: SecondaryMap<Reg, u32>,
     constants: SecondaryMap<Reg, Option<i64>>,
+    loads: FxHashMap<Reg, Loaded>,
 }
+
+/// A dense load, which costs less to do again than to keep in a register for long.
+struct Loaded {
+    op: Op,
+    /// The latest copy of it, and the place in its block of that copy's last use.
+    copy: Reg,
+    last_use: usize,
+}
+
+/// A load is done again if it has not been used for this many instructions.
+const RELOAD_AFTER: usize = 16;
 
 impl Builder {
     pub fn new(isa: Isa) -> Builder {
         let (depths, constants) = (SecondaryMap::new(), SecondaryMap::new());
-        Builder { isa, routine: Routine::default(), open: vec![Open::default()], depths, constants }
+        Builder {
+            isa,
+            routine: Routine::default(),
+            open: vec![Open::default()],
+            depths,
+            constants,
+            loads: FxHashMap::default(),
+        }
     }
 
     /// Adds a parameter to the routine.
@@ -84,9 +106,37 @@ impl Builder {
         if let Op::Const(bits) = key.0 {
             self.constants[reg] = Some(bits);
         }
-        self.open[depth].insts.push(Inst::Def(reg, key.0.clone()));
+        let op = match key.0 {
+            Op::Binary(op, a, b) => Op::Binary(op, self.nearby(a, depth), self.nearby(b, depth)),
+            Op::Load(Access {
+                stride: Stride::Const(1),
+                count: None,
+                mem: Mem::F32 | Mem::F64 | Mem::I32,
+                ..
+            }) => {
+                let last_use = self.open[depth].insts.len();
+                self.loads.insert(reg, Loaded { op: key.0.clone(), copy: reg, last_use });
+                key.0.clone()
+            }
+            _ => key.0.clone(),
+        };
+        self.open[depth].insts.push(Inst::Def(reg, op));
         self.open[depth].shared.insert(key, reg);
         reg
+    }
+
+    /// `reg`, or a fresh copy if it is a load that the block at `depth` last used long ago.
+    fn nearby(&mut self, reg: Reg, depth: usize) -> Reg {
+        let Some(loaded) = self.loads.get_mut(&reg).filter(|_| self.depths[reg] as usize == depth) else {
+            return reg;
+        };
+        let insts = &mut self.open[depth].insts;
+        if insts.len() > loaded.last_use + RELOAD_AFTER {
+            loaded.copy = self.routine.types.push(self.routine.types[reg]);
+            insts.push(Inst::Def(loaded.copy, loaded.op.clone()));
+        }
+        loaded.last_use = insts.len();
+        loaded.copy
     }
 
     /// Adds an operation just here, without sharing or moving it.

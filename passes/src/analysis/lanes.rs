@@ -8,16 +8,17 @@ use tegula_ir::size::Dims;
 
 use super::{Affine, FreeVars, bound_vars, in_subscripts};
 
-/// `slope * variable + rest >= 0`, where `rest` uses no variable.
+/// `slope * var + rest >= 0`, where `rest` uses no variable.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Condition {
+    pub var: VarId,
     pub slope: i64,
     pub rest: Affine,
 }
 
 /// A function seen with one variable running across the lanes of a vector.
 ///
-/// The *interior* is the range of that variable in which every condition holds. There each clamp of
+/// The *interior* is the part of the function's box in which every condition holds. There each clamp of
 /// a subscript, and each test of one against an edge, has a known outcome.
 pub struct Lanes {
     /// Whether each variable may differ between lanes.
@@ -39,15 +40,15 @@ struct Subject<'a> {
 }
 
 impl Lanes {
-    /// `along` differ between lanes, and the first of them by 1 from each to the next. The interior
-    /// is the part of that variable's range around `middle`; with none, it is the whole range.
+    /// `along` differ between lanes, and the first of them by 1 from each to the next. The interior is
+    /// cut along each variable of `middles`, to a range around the value given.
     pub fn of(
         func: &Func,
         free: &FreeVars,
         limits: &[Limits],
         dims: &Dims,
         along: &[VarId],
-        middle: Option<i64>,
+        middles: &[(VarId, i64)],
     ) -> Lanes {
         let mut vars = vec![false; func.var_count()];
         along.iter().for_each(|var| vars[var.index()] = true);
@@ -72,10 +73,10 @@ impl Lanes {
         let subject = Subject { func, free, limits, dims };
         let subscripts = in_subscripts(func);
         // Tests that subscripts need make the interior; a second round applies it to those before them.
-        for _ in 0..if middle.is_some() { 2 } else { 1 } {
+        for _ in 0..if middles.is_empty() { 1 } else { 2 } {
             (lanes.alias, lanes.truth, lanes.slope) = (Vec::new(), Vec::new(), Vec::new());
             for (e, _) in func.iter() {
-                let settled = along.first().zip(middle).and_then(|(&var, middle)| {
+                let settled = middles.iter().find_map(|&(var, middle)| {
                     lanes.settle(subject, e, var, subscripts[e.index()].then_some(middle))
                 });
                 let (alias, truth) = settled.unwrap_or((e, None));
@@ -182,7 +183,10 @@ impl Lanes {
             return false;
         }
         form.constant += moving.limits(|e| s.limits[e.index()]).min;
-        let known = self.conditions.iter().position(|c| c.slope == slope && c.rest.terms == form.terms);
+        let known = self
+            .conditions
+            .iter()
+            .position(|c| (c.var, c.slope) == (var, slope) && c.rest.terms == form.terms);
         if known.is_some_and(|at| self.conditions[at].rest.constant <= form.constant) {
             return true;
         }
@@ -195,7 +199,7 @@ impl Lanes {
         }
         match known {
             Some(at) => self.conditions[at].rest = form,
-            None => self.conditions.push(Condition { slope, rest: form }),
+            None => self.conditions.push(Condition { var, slope, rest: form }),
         }
         true
     }

@@ -84,8 +84,20 @@ pub(super) fn launch(
     };
     let traffic: f64 = args.iter().chain(&results).map(touched).sum();
     let last_cache = cpu.cache_bytes[2] as f64;
-    let busiest = (0..drafts.len())
-        .max_by(|&a, &b| load(graph, &drafts[a], &grid).total_cmp(&load(graph, &drafts[b], &grid)));
+    // Each large input is fetched by the stage with the most time to spare for it.
+    let mut spare: Vec<f64> = drafts.iter().map(|draft| load(graph, draft, &grid)).collect();
+    let mut fetches = vec![Vec::new(); drafts.len()];
+    for (slot, &value) in
+        args.iter().enumerate().filter(|(_, value)| bytes(graph, **value) > cpu.cache_bytes[1] as f64)
+    {
+        let offsets =
+            |at: usize| Some((at, ahead(graph, &drafts[at], value, stages.inputs.get(&value)?, &tiling)?));
+        let able = (0..drafts.len()).filter(|&at| drafts.len() > 1 && spare[at] > 0.0).filter_map(offsets);
+        if let Some((at, offsets)) = able.max_by(|a, b| spare[a.0].total_cmp(&spare[b.0])) {
+            spare[at] /= 2.0;
+            fetches[at].push((slot as u32, offsets));
+        }
+    }
     let mut built = Vec::new();
     for (at, draft) in drafts.iter().enumerate() {
         let slot_of = |value: ValueId| values.get_index_of(&value).expect("every value has a slot") as u32;
@@ -106,12 +118,6 @@ pub(super) fn launch(
                 .outputs
                 .iter()
                 .all(|value| is_final(value) && bytes(graph, *value) >= 0.25 * last_cache);
-        let fetched = args.iter().filter(|&&value| {
-            busiest == Some(at) && drafts.len() > 1 && bytes(graph, value) > cpu.cache_bytes[1] as f64
-        });
-        let ahead = |value: &ValueId| {
-            Some((slot_of(*value), ahead(graph, draft, *value, stages.inputs.get(value)?, &tiling)?))
-        };
         built.push(Stage {
             func,
             limits,
@@ -122,7 +128,7 @@ pub(super) fn launch(
             strategy: draft.profile.strategy,
             slides: draft.slides,
             streams,
-            prefetch: fetched.filter_map(ahead).collect(),
+            prefetch: std::mem::take(&mut fetches[at]),
         });
     }
 

@@ -8,6 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tegula_ir::expr::{Expr, ExprId, Func};
 use tegula_ir::graph::{Graph, Layout, Node, Op, ValueId};
 
+use super::strategy::{SHORT, STENCIL_ROWS};
 use super::{Region, Story};
 use crate::analysis::{self, Affine, Facts};
 use crate::rewrite::{Import, copy_all, is_empty_with, rewrite};
@@ -29,6 +30,21 @@ struct Use {
 
 /// The nodes that remain, in order.
 pub(super) fn inline(graph: &mut Graph, nodes: &[Node], region: &Region) -> Vec<(Node, Story)> {
+    let story = |(place, node): (usize, &Node)| {
+        let names = node.outputs.iter().map(|&value| (place, graph.values[value].name.clone())).collect();
+        Story { names, reasons: Vec::new() }
+    };
+    let stories = nodes.iter().enumerate().map(story).collect();
+    let kept = round(graph, nodes, stories, region);
+    if kept.len() == nodes.len() {
+        return kept;
+    }
+    // Readers that were inlined into one node now share their reads.
+    let (nodes, stories): (Vec<Node>, _) = kept.into_iter().unzip();
+    round(graph, &nodes, stories, region)
+}
+
+fn round(graph: &mut Graph, nodes: &[Node], stories: Vec<Story>, region: &Region) -> Vec<(Node, Story)> {
     let mut uses: FxHashMap<ValueId, Vec<Use>> = FxHashMap::default();
     for (reader, node) in nodes.iter().enumerate() {
         if !region.merge || !node.inputs.iter().any(|input| region.inside.contains(input)) {
@@ -53,9 +69,7 @@ pub(super) fn inline(graph: &mut Graph, nodes: &[Node], region: &Region) -> Vec<
         nodes.iter().map(|node| analysis::has_loops(analysis::func(node))).collect();
     let mut inlined: FxHashMap<ValueId, (Node, Story)> = FxHashMap::default();
     let mut kept = Vec::new();
-    for (place, node) in nodes.iter().enumerate() {
-        let mut story = Story::default();
-        story.names.extend(node.outputs.iter().map(|&value| (place, graph.values[value].name.clone())));
+    for (place, (node, mut story)) in nodes.iter().zip(stories).enumerate() {
         let node = substitute(graph, node, &inlined, &mut story);
         let own: Vec<&Use> = node.outputs.iter().filter_map(|value| uses.get(value)).flatten().collect();
         let is_stored =
@@ -130,7 +144,10 @@ impl Readers<'_> {
             return None;
         }
         let shape = output.ty.shape.clone();
-        let mut places = FxHashSet::default();
+        let row = (1..shape.len())
+            .rfind(|&axis| analysis::volume(&graph.dims, &shape[axis..]) >= SHORT as f64)
+            .map(|axis| axis - 1);
+        let (mut places, mut columns) = (FxHashSet::default(), FxHashSet::default());
         let (mut reads, mut is_scalar, mut is_moded_in_loop) = (0.0, false, false);
         for own in self.uses {
             let reader = &self.nodes[own.reader];
@@ -142,7 +159,14 @@ impl Readers<'_> {
                 return None;
             }
             if places.insert((own.reader, mode, index)) {
-                reads += own.count;
+                // Rows that are computed together share all but the first and last of a column.
+                let column = row
+                    .filter(|&row| own.weight == 1.0 && is_shifted_axis(analysis::func(reader), index[row]));
+                let column =
+                    column.map(|row| (own.reader, mode, [&index[..row], &index[row + 1..]].concat()));
+                let is_shared =
+                    column.is_some_and(|column| !columns.insert(column)) && !self.has_loops[own.reader];
+                reads += if is_shared { own.count / f64::from(STENCIL_ROWS) } else { own.count };
             }
             is_moded_in_loop |= own.weight > 1.0 && analysis::loads(func).any(|load| load.2.is_some());
             is_scalar |= match &reader.op {
@@ -185,6 +209,10 @@ impl Readers<'_> {
             && graph.values[reader.outputs[0]].layout == Layout::RowMajor
             && analysis::loads(&map.func).all(|load| load.2.is_none())
     }
+}
+
+fn is_shifted_axis(func: &Func, e: ExprId) -> bool {
+    matches!(Affine::of(func, e).terms[..], [(term, 1)] if matches!(func[term], Expr::Var(_)))
 }
 
 /// The instructions of a load, if lanes run along the last axis.

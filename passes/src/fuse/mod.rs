@@ -5,6 +5,7 @@
 //! `tile` what a group of stages costs at its best tile. `build` writes the outcome down as a kernel.
 
 mod build;
+mod divide;
 mod group;
 mod inline;
 mod merge;
@@ -47,10 +48,12 @@ pub fn fuse(
         cpu: *cpu,
         merge,
     };
-    let defs: Vec<Def> = inline::inline(graph, nodes, &region)
-        .into_iter()
-        .map(|(node, story)| Def::new(graph, node, story, cpu.isa))
-        .collect();
+    let mut parts = Vec::new();
+    for (node, story) in inline::inline(graph, nodes, &region) {
+        if merge { divide::divide(graph, node, story, &mut parts) } else { parts.push((node, story)) }
+    }
+    let defs: Vec<Def> =
+        parts.into_iter().map(|(node, story)| Def::new(graph, node, story, cpu.isa)).collect();
     let groups = group::group(graph, &defs, &region);
     groups.into_iter().map(|group| build::launch(graph, &defs, group, cpu, kernels)).collect()
 }

@@ -12,6 +12,10 @@ use crate::analysis::{self, Affine, Facts, Lanes};
 
 /// Trailing axes with fewer elements than this are never tiled or padded, so lanes can run over them.
 pub(super) const SHORT: i64 = 64;
+/// The rows of a stencil that are computed together.
+pub(super) const STENCIL_ROWS: u16 = 8;
+/// A panel of at most this size stays in the first cache while all the rows of a tile pass it.
+const PANEL_BYTES: f64 = 16384.0;
 /// Vector instructions that a core completes in a cycle, and the cycles that one takes.
 const PER_CYCLE: f64 = 2.5;
 const LATENCY: f64 = 4.0;
@@ -96,7 +100,7 @@ pub(super) fn choose(graph: &mut Graph, node: &Node, facts: &Facts, isa: Isa) ->
 fn is_dense_scatter(graph: &mut Graph, node: &Node, facts: &Facts) -> bool {
     let Op::Scatter(scatter) = &node.op else { return false };
     let Some(last) = scatter.extents.len().checked_sub(1) else { return false };
-    let lanes = Lanes::of(&scatter.func, &facts.free, &facts.limits, &graph.dims, &[VarId::axis(last)], None);
+    let lanes = Lanes::of(&scatter.func, &facts.free, &facts.limits, &graph.dims, &[VarId::axis(last)], &[]);
     let mut bounds = analysis::bounds(&graph.dims, &scatter.func, &scatter.extents);
     let shape = &graph.values[node.inputs[0]].ty.shape;
     let moving: Vec<_> =
@@ -238,8 +242,8 @@ impl Stage<'_> {
             vars.extend(scan.carried.iter().map(|carried| carried.var));
         }
         let aligned = width.is_some() || matches!(self.node.op, Op::Scatter(_));
-        let middle = (!aligned).then_some(self.extents[axis] / 2);
-        let view = Lanes::of(func, &facts.free, &facts.limits, &self.graph.dims, &vars, middle);
+        let middle = (!aligned).then_some((vars[0], self.extents[axis] / 2));
+        let view = Lanes::of(func, &facts.free, &facts.limits, &self.graph.dims, &vars, middle.as_slice());
         if flat && !((2..SHORT).contains(&inner) && self.is_flat(&view, axis)) {
             return None;
         }
@@ -268,7 +272,10 @@ impl Stage<'_> {
                 (Some((row, tile_rows(self.isa, (lanes / self.lanes).max(1), self.extents[row]))), lanes)
             }
             None => match self.stencil_rows(&view, &live, axis).filter(|_| !aligned) {
-                Some(row) => (Some((row, self.extents[row].min(4) as u16)), self.lanes),
+                Some(row) => (
+                    Some((row, (self.extents[row] / 4).clamp(2, STENCIL_ROWS.into()) as u16)),
+                    self.narrow_lanes(),
+                ),
                 None => (None, width.unwrap_or(self.lanes * self.vectors())),
             },
         };
@@ -280,7 +287,7 @@ impl Stage<'_> {
         };
         let rows = rows.filter(|rows| rows.1 > 1);
         let terms = func.iter().map(|(e, _)| facts.weight(e)).fold(0.0, f64::max);
-        let rows_inside = product.is_some() && terms * lanes as f64 * 4.0 <= 16384.0;
+        let rows_inside = product.is_some() && terms * lanes as f64 * 4.0 <= PANEL_BYTES;
         let mut profile = self.profile(Strategy {
             vector: Some(axis),
             flat,
@@ -311,7 +318,7 @@ impl Stage<'_> {
                         _ if flat && varies => Some(1),
                         stride => stride,
                     };
-                    memory += share * self.access_cost(stride);
+                    memory += share * self.width(e) * self.access_cost(stride);
                     let is_spread = stride.is_some_and(|stride| stride.abs() > 16);
                     if varies && (repeated > 1.0 && facts.weight(e) > 1.0 || is_spread) {
                         profile.resident.push(input);
@@ -324,7 +331,7 @@ impl Stage<'_> {
                     sums += terms;
                 }
                 _ if self.plain[e.index()] && view.slope(e).is_some() => {}
-                _ => arithmetic += share * f64::from(analysis::op_cost(func, e)),
+                _ => arithmetic += share * self.width(e) * f64::from(analysis::op_cost(func, e)),
             }
         }
         let stride = if flat || width.is_some() && inner == 1 {
@@ -346,6 +353,28 @@ impl Stage<'_> {
         let edges = (view.conditions.len() as f64 / self.extents[axis] as f64).min(1.0);
         profile.cycles = cycles / used + cycles * edges + 6.0 / length as f64 / unrolled;
         Some(profile)
+    }
+
+    /// The registers that `e` takes for each one of the widest values.
+    fn width(&self, e: ExprId) -> f64 {
+        let bytes = self.func[e]
+            .operands()
+            .into_iter()
+            .filter(|e| !self.plain[e.index()])
+            .chain([e])
+            .map(|e| self.func.elem(e).bytes());
+        (bytes.fold(2, usize::max) as i64 * 8 * self.lanes) as f64 / f64::from(self.isa.vector_bits())
+    }
+
+    /// The lanes that fill a register with the values of most operations.
+    fn narrow_lanes(&self) -> i64 {
+        let widths = self
+            .func
+            .iter()
+            .filter(|(e, expr)| !self.plain[e.index()] && !matches!(expr, Expr::Const(_)))
+            .map(|(e, _)| self.width(e));
+        let (narrow, wide): (Vec<f64>, Vec<f64>) = widths.partition(|&width| width < 1.0);
+        if narrow.len() > wide.len() { 2 * self.lanes } else { self.lanes }
     }
 
     /// What the interior computes, with or without the subscripts of its loads.

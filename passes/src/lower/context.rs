@@ -78,7 +78,7 @@ impl<'k> Context<'k> {
         };
         let ranges = stage.windows.iter().zip(&stage.extents).map(range).collect();
         let free = FreeVars::of(func);
-        let view = Rc::new(Lanes::of(func, &free, &stage.limits, dims, &[], None));
+        let view = Rc::new(Lanes::of(func, &free, &stage.limits, dims, &[], &[]));
         let frame = Frame { view, lanes: 1, count: None, active: None, rows: 0..1 };
         let (plain, vars, scopes) =
             (analysis::index_like(func), vec![Vec::new(); func.var_count()], vec![Scope::default()]);
@@ -86,8 +86,8 @@ impl<'k> Context<'k> {
     }
 
     /// The function with these variables across the lanes. See [`Lanes::of`].
-    pub fn view(&self, along: &[VarId], middle: Option<i64>) -> Rc<Lanes> {
-        Rc::new(Lanes::of(self.func, &self.free, &self.stage.limits, self.dims, along, middle))
+    pub fn view(&self, along: &[VarId], middles: &[(VarId, i64)]) -> Rc<Lanes> {
+        Rc::new(Lanes::of(self.func, &self.free, &self.stage.limits, self.dims, along, middles))
     }
 
     pub fn limits(&self, e: ExprId) -> Limits {

@@ -3,6 +3,7 @@
 //! `passes` lays out a stage's loops, `value` and `word` compute expressions in vectors and in general
 //! registers, `memory` addresses tensors, `reduce` runs inner loops, and `ops` expands each operation.
 
+mod balance;
 mod context;
 mod linear;
 mod memory;

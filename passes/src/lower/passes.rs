@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use tegula_ir::bounds::Limits;
 use tegula_ir::expr::{Expr, VarId};
 use tegula_ir::kernel::{Kernel, Stage, StageKind};
 use tegula_ir::size::Dims;
@@ -31,53 +32,44 @@ enum Tail {
 #[derive(Clone)]
 struct Pass {
     view: Rc<Lanes>,
-    /// Its part of the vector axis.
-    range: (Reg, Reg),
+    /// Its part of each axis.
+    ranges: Vec<Range>,
     rows: u16,
     lanes: u16,
     tail: Tail,
     flat: bool,
 }
 
+impl Pass {
+    fn over(&self, axis: usize, range: Range) -> Pass {
+        let mut pass = self.clone();
+        pass.ranges[axis] = range;
+        pass
+    }
+}
+
+/// A start and an end, which is excluded.
+type Range = (Reg, Reg);
+
 pub fn strip(kernel: &Kernel, stage: &Stage, dims: &Dims, isa: Isa) -> Routine {
     let mut context = Context::new(kernel, stage, dims, isa);
+    let (view, ranges) = (context.frame.view.clone(), context.ranges.clone());
+    let scalar = Pass { view, ranges, rows: 1, lanes: 1, tail: Tail::Masked, flat: false };
     match stage.strategy.vector {
-        Some(axis) => context.vector_passes(axis),
-        None => {
-            let range = (context.b.word(0), context.b.word(1));
-            let pass = Pass {
-                view: context.frame.view.clone(),
-                range,
-                rows: 1,
-                lanes: 1,
-                tail: Tail::Overlap,
-                flat: false,
-            };
-            let (fits, rows) = context.rows_fit();
-            context.first_that_fits(fits, &Pass { rows, ..pass.clone() }, &pass);
-        }
+        Some(axis) => context.vector_passes(axis, scalar),
+        None => context.row_passes(scalar.view.clone(), &scalar),
     }
-    context.b.finish()
+    let mut strip = context.b.finish();
+    if matches!(isa, Isa::Avx2 | Isa::Avx512) {
+        super::balance::balance(&mut strip);
+    }
+    strip
 }
 
 impl Context<'_> {
-    /// Whether the box has enough rows to unroll, and how many that is.
-    fn rows_fit(&mut self) -> (Reg, u16) {
-        let Some((axis, rows)) = self.stage.strategy.rows else { return (self.b.word(1), 1) };
-        (self.holds(self.ranges[axis], rows.into()), rows)
-    }
-
-    fn holds(&mut self, (start, end): (Reg, Reg), elements: i64) -> Reg {
+    fn holds(&mut self, (start, end): Range, elements: i64) -> Reg {
         let last = self.b.word_imm(WordOp::Add, start, elements - 1);
         self.b.word_op(WordOp::Lt, last, end)
-    }
-
-    fn first_that_fits(&mut self, fits: Reg, quick: &Pass, plain: &Pass) {
-        let run = |context: &mut Self, pass: &Pass| {
-            context.pass(pass);
-            Vec::new()
-        };
-        self.either(fits, |context| run(context, quick), |context| run(context, plain));
     }
 
     /// The elements of the later axes that the lanes cover for each one of the vector axis.
@@ -86,66 +78,112 @@ impl Context<'_> {
         if self.stage.strategy.flat { later.product() } else { 1 }
     }
 
-    fn vector_passes(&mut self, axis: usize) {
+    /// Covers the interior of the vector axis with whole vectors, and the rest with `edge`.
+    fn vector_passes(&mut self, axis: usize, edge: Pass) {
         let (stage, strategy) = (self.stage, self.stage.strategy);
         let last = if strategy.flat { stage.extents.len() } else { axis + 1 };
         let mut along: Vec<VarId> = (axis..last).map(VarId::axis).collect();
         if let StageKind::Scan { carried, .. } = &stage.kind {
             along.extend(carried.iter().map(|c| c.var));
         }
-        let extent = self.dims.upper(&stage.extents[axis]);
-        let view = self.view(&along, (!strategy.aligned).then_some(extent / 2));
-        let (whole, interior) = (self.ranges[axis], self.interior(&view, self.ranges[axis]));
-        let (mut fits, rows) = self.rows_fit();
-        let register = strategy.lanes.min(self.b.isa.vector_bits() as u16 / 32);
-        let quick = Pass {
-            view: view.clone(),
-            range: interior,
-            rows,
-            lanes: strategy.lanes,
-            tail: Tail::Aligned,
-            flat: strategy.flat,
-        };
+        let edge = Pass { view: self.view(&along, &[]), ..edge };
         if strategy.aligned {
-            return self.first_that_fits(fits, &quick, &Pass { rows: 1, ..quick.clone() });
+            return self
+                .row_passes(edge.view.clone(), &Pass { lanes: strategy.lanes, tail: Tail::Aligned, ..edge });
         }
-        let is_long = self
-            .holds(interior, (u64::from(strategy.lanes).div_ceil(self.flat_elements(axis) as u64)) as i64);
-        fits = self.b.word_op(WordOp::And, fits, is_long);
-        let plain = Pass { rows: 1, lanes: register, tail: Tail::Masked, ..quick.clone() };
-        let exists = if view.conditions.is_empty() { self.b.word(1) } else { self.holds(interior, 1) };
-        self.when(exists, |context| {
-            context.first_that_fits(fits, &Pass { tail: Tail::Overlap, ..quick }, &plain)
-        });
-        if view.conditions.is_empty() {
-            return;
+        let cut = [axis].into_iter().chain(strategy.rows.map(|rows| rows.0).filter(|&row| row < axis));
+        let middles: Vec<_> =
+            cut.map(|axis| (VarId::axis(axis), self.dims.upper(&stage.extents[axis]) / 2)).collect();
+        let (view, unrolled) = (self.view(&along, &middles[..1]), self.view(&along, &middles));
+        let interior = self.interior(&unrolled, axis);
+        let fewest = u64::from(strategy.lanes).div_ceil(self.flat_elements(axis) as u64) as i64;
+        let (fits, is_narrow) = (self.holds(interior, fewest), self.has_narrow_edges(&view, axis));
+        let is_short = self.may_be_short(axis, fewest);
+        let quick = Pass {
+            view,
+            lanes: strategy.lanes,
+            tail: Tail::Overlap,
+            flat: strategy.flat,
+            ..edge.over(axis, interior)
+        };
+        self.when(fits, |context| context.row_passes(unrolled, &quick));
+
+        let register = strategy.lanes.min(self.b.isa.vector_bits() as u16 / 32);
+        let done = if is_short {
+            // What is too short for the quick pass goes a register at a time.
+            let (exists, plain) =
+                (self.holds(interior, 1), Pass { lanes: register, tail: Tail::Masked, ..quick.clone() });
+            let is_left = self.b.word_op(WordOp::Sub, exists, fits);
+            self.when(is_left, |context| context.pass(&plain));
+            interior
+        } else {
+            (interior.0, choose(&mut self.b, fits, interior.1, interior.0))
+        };
+        if !quick.view.conditions.is_empty() || !is_short {
+            self.around(
+                axis,
+                done,
+                &Pass { lanes: if is_narrow || strategy.flat { 1 } else { register }, ..edge },
+            );
         }
-        let is_narrow = view.conditions.iter().all(|condition| {
+    }
+
+    /// Whether the box often has fewer elements than this on an axis, rather than at most in one tile.
+    fn may_be_short(&self, axis: usize, fewest: i64) -> bool {
+        let tile = self.stage.windows[axis].map(|w| self.kernel.grid[w.axis].tile * w.num / w.den);
+        self.stage.extents[axis].as_const().is_none_or(|extent| {
+            let last = tile.filter(|&tile| tile > 0).map_or(extent, |tile| (extent - 1) % tile + 1);
+            last < fewest + 2 * NARROW && last % fewest != 0
+                || tile.is_some_and(|tile| tile < fewest + 2 * NARROW)
+        })
+    }
+
+    fn has_narrow_edges(&self, view: &Lanes, axis: usize) -> bool {
+        view.conditions.iter().all(|condition| {
             let rest = condition.rest.limits(|e| match self.func[e] {
-                Expr::Dim(dim) => tegula_ir::bounds::Limits::exactly(self.dims[dim].max),
+                Expr::Dim(dim) => Limits::exactly(self.dims[dim].max),
                 _ => self.limits(e),
             });
-            let inside = if condition.slope > 0 { NARROW } else { extent - 1 - NARROW };
+            let inside = if condition.slope > 0 {
+                NARROW
+            } else {
+                self.dims.upper(&self.stage.extents[axis]) - 1 - NARROW
+            };
             condition.slope * inside + rest.min >= 0
+        })
+    }
+
+    /// Covers the interior rows several at a time, as `unrolled` sees them, and the rest with `single`.
+    fn row_passes(&mut self, unrolled: Rc<Lanes>, single: &Pass) {
+        let Some((axis, rows)) = self.stage.strategy.rows else { return self.pass(single) };
+        let interior = self.interior(&unrolled, axis);
+        let fits = self.holds(interior, rows.into());
+        self.when(fits, |context| {
+            context.pass(&Pass { view: unrolled, rows, ..single.over(axis, interior) })
         });
-        let lanes = if is_narrow || strategy.flat { 1 } else { register };
-        let (view, sides) = (self.view(&along, None), (self.b.word(0), self.b.word(2)));
+        let done = (interior.0, choose(&mut self.b, fits, interior.1, interior.0));
+        self.around(axis, done, single);
+    }
+
+    /// Runs a pass over what lies before and after `done` on an axis.
+    fn around(&mut self, axis: usize, done: Range, pass: &Pass) {
+        let whole = self.ranges[axis];
+        let sides = (self.b.word((done.0 == whole.0).into()), self.b.word(2));
         self.each(sides, 1, |context, side| {
             let range = (
-                choose(&mut context.b, side, interior.1, whole.0),
-                choose(&mut context.b, side, whole.1, interior.0),
+                choose(&mut context.b, side, done.1, whole.0),
+                choose(&mut context.b, side, whole.1, done.0),
             );
-            let exists = context.holds(range, 1);
-            context.when(exists, |context| {
-                context.pass(&Pass { view, range, rows: 1, lanes, tail: Tail::Masked, flat: false })
-            });
+            let exists = if range.0 == range.1 { context.b.word(0) } else { context.holds(range, 1) };
+            context.when(exists, |context| context.pass(&pass.over(axis, range)));
         });
     }
 
-    /// The part of a range in which the view's conditions hold. It may be empty, but lies inside.
-    fn interior(&mut self, view: &Lanes, (start, end): (Reg, Reg)) -> (Reg, Reg) {
+    /// The part of an axis in which the view's conditions hold. It may be empty, but lies inside.
+    fn interior(&mut self, view: &Lanes, axis: usize) -> Range {
+        let (start, end) = self.ranges[axis];
         let (mut lo, mut hi) = (start, end);
-        for condition in &view.conditions {
+        for condition in view.conditions.iter().filter(|condition| condition.var == VarId::axis(axis)) {
             let mut rest = Linear::default().plus(condition.rest.constant);
             for &(e, k) in &condition.rest.terms {
                 rest = rest.add(&self.index(e, 0).expect("it uses no variable"), k);
@@ -202,7 +240,7 @@ impl Context<'_> {
             return self.vectors(pass, axis, rest);
         }
         let rows = if strategy.rows.is_some_and(|rows| rows.0 == axis) { i64::from(pass.rows) } else { 1 };
-        let range = self.ranges[axis];
+        let range = pass.ranges[axis];
         self.each(range, rows, |context, mut first| {
             if rows > 1 {
                 let latest = context.b.word_imm(WordOp::Sub, range.1, rows);
@@ -229,7 +267,7 @@ impl Context<'_> {
 
     fn vectors(&mut self, pass: &Pass, axis: usize, rest: &[usize]) {
         let (lanes, elements) = (i64::from(pass.lanes), if pass.flat { self.flat_elements(axis) } else { 1 });
-        let [origin, start, end] = [self.ranges[axis].0, pass.range.0, pass.range.1]
+        let [origin, start, end] = [self.ranges[axis].0, pass.ranges[axis].0, pass.ranges[axis].1]
             .map(|at| self.b.word_imm(WordOp::Mul, at, elements));
         let vector = |context: &mut Self, first: Linear, count: Option<Reg>| {
             context.framed(Frame { count, ..context.frame.clone() }, |context| {

@@ -64,11 +64,11 @@ impl Context<'_> {
         let mut frame = self.frame.clone();
         if !self.is_along(e) {
             frame =
-                Frame { view: self.view(&[], None), lanes: 1, count: None, active: None, rows: frame.rows };
+                Frame { view: self.view(&[], &[]), lanes: 1, count: None, active: None, rows: frame.rows };
             if let Some(at) = analysis::vector_binder(self.func, &self.free, &self.stage.limits, binders) {
                 reduction.binders[at..].rotate_left(1);
                 reduction.across = true;
-                frame.view = self.view(&[binders[at].var], None);
+                frame.view = self.view(&[binders[at].var], &[]);
                 frame.lanes = self.lanes_across(&binders[at]);
             }
         }
@@ -389,7 +389,7 @@ impl Context<'_> {
     pub fn repeat(&mut self, e: ExprId, repeat: &Loop, row: usize) -> Vec<Reg> {
         let mut frame = Frame { rows: row..row + 1, ..self.frame.clone() };
         if !self.is_along(e) {
-            frame = Frame { view: self.view(&[], None), lanes: 1, count: None, active: None, ..frame };
+            frame = Frame { view: self.view(&[], &[]), lanes: 1, count: None, active: None, ..frame };
         }
         self.framed(frame, |context| {
             let lanes = context.frame.lanes;

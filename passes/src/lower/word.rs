@@ -11,6 +11,9 @@ use crate::rewrite::deep;
 
 /// `then` if `condition` is 1, and `otherwise` if it is 0.
 pub fn choose(b: &mut Builder, condition: Reg, then: Reg, otherwise: Reg) -> Reg {
+    if let Some(known) = b.as_const(condition) {
+        return if known == 1 { then } else { otherwise };
+    }
     let difference = b.word_op(WordOp::Sub, then, otherwise);
     let chosen = b.word_op(WordOp::Mul, difference, condition);
     b.word_op(WordOp::Add, otherwise, chosen)

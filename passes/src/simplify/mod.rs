@@ -6,6 +6,7 @@ mod outline;
 mod pack;
 mod prepare;
 mod scatter;
+mod separate;
 mod share;
 mod split;
 mod unbounded;
@@ -15,6 +16,7 @@ use tegula_ir::target::Isa;
 
 /// Rewrites `graph` to an equal one with no unbounded value and no dead node.
 pub fn simplify(graph: &mut Graph, isa: Isa) {
+    expand(graph, &mut separate::separate_windows);
     canonical::canonicalise(graph, isa);
     share::drop_unused(graph);
     unbounded::bound(graph);
