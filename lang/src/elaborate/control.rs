@@ -102,7 +102,7 @@ impl Elaborator<'_> {
             let taken = branches[usize::from(holds.bits == 0)];
             return self.within(Frame { may_recurse: true, ..self.nested() }, |this| this.statements(taken));
         } else if self.frame.per_element {
-            return self.when_per_element(&condition, branches);
+            return self.deeper(1, span, |this| this.when_per_element(&condition, branches));
         }
         let condition = self.decider(&condition, "a `when`", condition_span)?;
         let assigned = self.assigned_variables(&branches);

@@ -34,27 +34,36 @@ impl Elaborator<'_> {
             ast[e].kind,
             ExprKind::Binary(..) | ExprKind::Neg(_) | ExprKind::Not(_) | ExprKind::If(..)
         );
-        let depth = self.spent.operator_depth;
-        if is_operator && depth == limits::OPERATOR_NESTING {
-            return self.give_up(limits::passed(span, "operators nest too deeply", limits::OPERATOR_NESTING));
-        }
-        self.spent.operator_depth += usize::from(is_operator);
-        let operands = limits::recurse(|| match &ast[e].kind {
-            &ExprKind::Paren(inner) => self.operands(inner),
-            ExprKind::Tuple(items) if items.is_empty() => self.error(span, "expected a value, found `()`"),
-            ExprKind::Tuple(items) => self.each_operand(items).map(Operands::from_vec),
+        self.deeper(usize::from(is_operator), span, |this| match &ast[e].kind {
+            &ExprKind::Paren(inner) => this.operands(inner),
+            ExprKind::Tuple(items) if items.is_empty() => this.error(span, "expected a value, found `()`"),
+            ExprKind::Tuple(items) => this.each_operand(items).map(Operands::from_vec),
             ExprKind::Block(stmts, value) => {
-                self.within(Frame { assignable: self.slots.len(), ..self.nested() }, |this| {
+                this.within(Frame { assignable: this.slots.len(), ..this.nested() }, |this| {
                     this.statements(stmts)?;
                     this.operands(*value)
                 })
             }
-            &ExprKind::If(condition, then, otherwise) => self.choice(condition, then, otherwise, span),
-            ExprKind::Call(name, args) => self.call(*name, args, span),
-            _ => Ok(smallvec![self.single(e)?]),
-        });
-        self.spent.operator_depth = depth;
-        operands
+            &ExprKind::If(condition, then, otherwise) => this.choice(condition, then, otherwise, span),
+            ExprKind::Call(name, args) => this.call(*name, args, span),
+            _ => Ok(smallvec![this.single(e)?]),
+        })
+    }
+
+    /// Runs `inner` under `operators` more operators.
+    pub(super) fn deeper<T>(
+        &mut self,
+        operators: usize,
+        span: Span,
+        inner: impl FnOnce(&mut Self) -> Fallible<T>,
+    ) -> Fallible<T> {
+        if self.spent.operator_depth + operators > limits::OPERATOR_NESTING {
+            return self.give_up(limits::passed(span, "operators nest too deeply", limits::OPERATOR_NESTING));
+        }
+        self.spent.operator_depth += operators;
+        let result = limits::recurse(|| inner(self));
+        self.spent.operator_depth -= operators;
+        result
     }
 
     pub(super) fn operand(&mut self, e: ExprId) -> Fallible<Operand> {

@@ -47,7 +47,7 @@ fn concat_pad_and_cumsum() {
 
 #[test]
 fn sorting_is_stable_at_every_length() {
-    for n in [0, 1, 2, 3, 7, 16, 37] {
+    for n in [0, 1, 2, 3, 5, 7, 16, 17, 37, 70] {
         let found = outputs(
             n,
             "(x: f32[2, N]) -> (s: f32[2, N], o: i32[2, N])",
