@@ -70,6 +70,10 @@ impl Row {
         self.cells.iter().map(|cell| cell.trim())
     }
 
+    fn text(&self) -> String {
+        self.cells().collect::<Vec<_>>().join(", ")
+    }
+
     fn error(&self, column: usize, message: impl std::fmt::Display) -> Error {
         Error::data(format!("line {}, column {}: {message}", self.line, column + 1))
     }
@@ -171,16 +175,26 @@ pub fn decode(file: &str, wanted: &Wanted, notes: &mut Vec<String>) -> Result<Te
         let row = row?;
         if rows == 0 {
             columns = used_columns(&row, headings.last())?;
-            notes.extend(
-                headings.last().map(|last| format!("skipped the text up to line {} as a header", last.line)),
-            );
+            let skipped = |last: &Row| format!("took line {}, `{:.60}`, as a header", last.line, last.text());
+            notes.extend(headings.last().map(skipped));
         }
         read_row(&row, &columns, wanted.elem, &mut bytes)?;
         rows += 1;
     }
-    if rows == 0 && !headings.is_empty() {
-        let (line, first) = (headings[0].line, headings[0].cells().collect::<Vec<_>>().join(", "));
-        return Err(Error::data(format!("no row holds a number; line {line} is `{first:.60}`")));
+    match headings.first() {
+        _ if rows > 0 => {}
+        Some(row) => {
+            return Err(Error::data(format!(
+                "no row holds a number; line {} is `{:.60}`",
+                row.line,
+                row.text()
+            )));
+        }
+        None => notes.push("the file is empty".to_owned()),
+    }
+    // In a table of one column, this is how a missing value is told from an empty line.
+    if let Some(at) = table.text.lines().position(|line| line == "\"\"").filter(|_| columns.len() == 1) {
+        return Err(Error::data(format!("line {}: expected {}, found an empty cell", at + 1, wanted.elem)));
     }
     let shape = match (wanted.shape.as_slice(), rows, columns.len()) {
         ([], 1, 1) => vec![],

@@ -192,6 +192,7 @@ fn doubtful_tables_name_the_cause() {
         ("\"1,234\",5\n", "`1,234` could be"),
         ("1.234,5;6\n", "both points and commas"),
         ("1\0,\x002\0", "UTF-8"),
+        ("a\n\"\"\n1\n", "line 2: expected f32, found an empty cell"),
         ("a,b\n", "no row holds a number"),
     ] {
         assert_fails(read("x.csv", file, Elem::F32, 2), cause);

@@ -1,0 +1,109 @@
+//! The native part of the Python package `tegula`. Its interface is `python/tegula/_native.pyi`.
+
+#![cfg(feature = "extension")]
+
+mod arguments;
+mod arrays;
+mod errors;
+mod lock;
+mod pipeline;
+mod tasks;
+
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+use pyo3::types::PyMapping;
+use tegula::Compiler;
+use tegula_runtime::{Loader, Runtime};
+
+use errors::{CompileError, Error, RunError};
+use pipeline::{Binding, Pipeline};
+
+/// Compiles a `.tg` file for this machine, or the text `source` as if it were that file.
+///
+/// Raises `CompileError` with the diagnostics. The compiler's warnings become Python's.
+#[pyfunction]
+#[pyo3(signature = (path, dims=None, *, source=None, pipeline=None, weights=None, target=None, isa=None, threads=None, policy=None))]
+#[allow(clippy::too_many_arguments)]
+fn compile(
+    py: Python,
+    path: PathBuf,
+    dims: Option<&Bound<PyMapping>>,
+    source: Option<&str>,
+    pipeline: Option<&str>,
+    weights: Option<PathBuf>,
+    target: Option<PathBuf>,
+    isa: Option<&str>,
+    threads: Option<usize>,
+    policy: Option<&str>,
+) -> PyResult<Pipeline> {
+    let runtime = runtime(py, threads, policy)?;
+    let mut compiler = Compiler::new();
+    for item in dims.map(|dims| dims.items()).transpose()?.into_iter().flatten() {
+        let (name, value): (String, usize) = item.extract()?;
+        compiler = compiler.dim(&name, value);
+    }
+    compiler = pipeline.into_iter().fold(compiler, Compiler::pipeline);
+    compiler = weights.into_iter().fold(compiler, Compiler::weights);
+    compiler = target.iter().fold(compiler, |compiler, target| compiler.target(&target.to_string_lossy()));
+    compiler = isa.into_iter().fold(compiler, Compiler::isa);
+
+    let compiled = py.detach(|| match source {
+        Some(text) => compiler.compile_source(&path, text),
+        None => compiler.compile_file(&path),
+    });
+    let compiled = compiled.map_err(errors::of_compiler)?;
+    if !compiled.warnings().is_empty() {
+        errors::warn(py, compiled.warnings())?;
+    }
+    Pipeline::new(py, compiled.load().map_err(errors::of_compiler)?, runtime)
+}
+
+/// Loads a `.tgp` file that `tg build` wrote. A plan is machine code: load only one that you trust.
+#[pyfunction]
+#[pyo3(signature = (path, *, isa=None, threads=None, policy=None))]
+fn load(
+    py: Python,
+    path: PathBuf,
+    isa: Option<&str>,
+    threads: Option<usize>,
+    policy: Option<&str>,
+) -> PyResult<Pipeline> {
+    let loader = isa.into_iter().fold(Loader::new(), Loader::isa);
+    // SAFETY: like `ctypes.CDLL`, this runs native code on its caller's word.
+    let plan = py.detach(|| unsafe { loader.file(&path) }).map_err(|error| errors::of_runtime(py, error))?;
+    Pipeline::new(py, plan, runtime(py, threads, policy)?)
+}
+
+fn runtime(py: Python, threads: Option<usize>, policy: Option<&str>) -> PyResult<Runtime> {
+    if threads == Some(0) {
+        return Err(pyo3::exceptions::PyValueError::new_err(
+            "`threads` counts the caller, so it is at least 1",
+        ));
+    }
+    if threads.is_none() && policy.is_none() {
+        return Ok(Runtime::default());
+    }
+    let policy = policy.map(str::parse).transpose().map_err(|error| errors::of_runtime(py, error))?;
+    let builder = threads.into_iter().fold(Runtime::builder(), |builder, count| builder.threads(count));
+    Ok(policy.into_iter().fold(builder, |builder, policy| builder.policy(policy)).build())
+}
+
+#[pyfunction]
+fn _forked() {
+    lock::forked();
+}
+
+#[pymodule]
+fn _native(module: &Bound<PyModule>) -> PyResult<()> {
+    let py = module.py();
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add("Error", py.get_type::<Error>())?;
+    module.add("CompileError", py.get_type::<CompileError>())?;
+    module.add("RunError", py.get_type::<RunError>())?;
+    module.add_class::<Pipeline>()?;
+    module.add_class::<Binding>()?;
+    module.add_function(wrap_pyfunction!(compile, module)?)?;
+    module.add_function(wrap_pyfunction!(load, module)?)?;
+    module.add_function(wrap_pyfunction!(_forked, module)?)
+}

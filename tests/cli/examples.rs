@@ -1,0 +1,177 @@
+//! Each example runs by the command in its first comment, and gives what it promises.
+
+use std::fs;
+
+use crate::{Folder, repository};
+
+fn with_examples() -> Folder {
+    let folder = Folder::with(&[]);
+    for entry in fs::read_dir(repository().join("examples")).unwrap().map(Result::unwrap) {
+        if let Ok(bytes) = fs::read(entry.path()) {
+            folder.write(&format!("examples/{}", entry.file_name().display()), bytes);
+        }
+    }
+    folder
+}
+
+/// Runs an example's command. With a `tolerance`, the interpreter must then agree with every output.
+fn run(name: &str, tolerance: &str) -> Folder {
+    let folder = with_examples();
+    let source = String::from_utf8(folder.read(&format!("examples/{name}.tg"))).unwrap();
+    let command = source.lines().find_map(|line| line.strip_prefix("//   tg ")).unwrap();
+    assert_eq!(folder.ok(&format!("check examples/{name}.tg")).stderr, "");
+    folder.ok(&format!("{command} --out-dir compiled"));
+
+    if !tolerance.is_empty() {
+        let outputs = fs::read_dir(folder.path("compiled")).unwrap().map(|entry| entry.unwrap().path());
+        let names: Vec<String> =
+            outputs.map(|path| path.file_stem().unwrap().display().to_string()).collect();
+        let expect: Vec<String> =
+            names.iter().map(|name| format!("--expect {name}=compiled/{name}.npy")).collect();
+        let inputs = command.split(" -o ").next().unwrap();
+        folder.ok(&format!("{inputs} --interpret {} {tolerance}", expect.join(" ")));
+    }
+    folder
+}
+
+fn grey(folder: &Folder, name: &str) -> image::GrayImage {
+    image::load_from_memory(&folder.read(name)).unwrap().into_luma8()
+}
+
+#[test]
+fn every_example_has_a_test() {
+    for path in fs::read_dir(repository().join("examples")).unwrap().map(|entry| entry.unwrap().path()) {
+        if path.extension().is_some_and(|extension| extension == "tg") {
+            let call = format!("run(\"{}\"", path.file_stem().unwrap().display());
+            assert!(include_str!("examples.rs").contains(&call), "{} is not run", path.display());
+        }
+    }
+}
+
+#[test]
+fn the_commands_in_the_manual_work() {
+    for page in ["README.md", "docs/cli.md"] {
+        let (folder, text) = (with_examples(), fs::read_to_string(repository().join(page)).unwrap());
+        let commands = text
+            .lines()
+            .filter_map(|line| line.strip_prefix("tg ").or(line.strip_prefix("cargo run --release -- ")));
+        assert!(commands.map(|command| folder.ok(command.split('#').next().unwrap())).count() > 3);
+    }
+}
+
+#[test]
+fn the_program_in_the_readme_is_the_example() {
+    let read = |path| fs::read_to_string(repository().join(path)).unwrap();
+    let example = read("examples/edges.tg");
+    assert!(read("README.md").contains(&example[example.find("dim H").unwrap()..]));
+}
+
+#[test]
+fn edges_are_those_of_the_sobel_operator() {
+    let folder = run("edges", "");
+    let (scene, edges) = (grey(&folder, "examples/scene.png"), grey(&folder, "edges.png"));
+    assert_eq!(edges.dimensions(), scene.dimensions());
+    for (x, y, found) in edges.enumerate_pixels() {
+        let p = |u, v| {
+            let (x, y) = (x.saturating_add_signed(u), y.saturating_add_signed(v));
+            f64::from(scene[(x.min(scene.width() - 1), y.min(scene.height() - 1))][0])
+        };
+        let dx = p(1, -1) + 2.0 * p(1, 0) + p(1, 1) - p(-1, -1) - 2.0 * p(-1, 0) - p(-1, 1);
+        let dy = p(-1, 1) + 2.0 * p(0, 1) + p(1, 1) - p(-1, -1) - 2.0 * p(0, -1) - p(1, -1);
+        assert!(((dx.hypot(dy) / 4.0).min(255.0) - f64::from(found[0])).abs() < 0.501, "at {x}, {y}");
+    }
+}
+
+#[test]
+fn the_scene_is_the_one_in_the_repository() {
+    let folder = run("scene", "");
+    let (made, kept) = (grey(&folder, "scene.png"), grey(&folder, "examples/scene.png"));
+    // A ray that grazes an outline may fall on either side of it.
+    let different = made.iter().zip(kept.iter()).filter(|(made, kept)| made.abs_diff(**kept) > 1).count();
+    assert!(
+        made.dimensions() == kept.dimensions() && different < made.len() / 500,
+        "{different} pixels differ"
+    );
+}
+
+#[test]
+fn equalising_counts_every_pixel_and_keeps_their_order() {
+    let folder = run("equalize", "--atol 0");
+    let (scene, even) = (grey(&folder, "examples/scene.png"), grey(&folder, "even.png"));
+    let mut counts = vec![0.0; 256];
+    scene.iter().for_each(|&level| counts[usize::from(level)] += 1.0);
+    assert_eq!(folder.numbers("counts.csv"), counts);
+    let mut pairs: Vec<(u8, u8)> = scene.iter().copied().zip(even.iter().copied()).collect();
+    pairs.sort();
+    assert!(pairs.is_sorted_by_key(|pair| pair.1) && pairs[pairs.len() - 1].1 == 255);
+}
+
+#[test]
+fn the_mandelbrot_set_is_black_inside() {
+    let picture = grey(&run("mandelbrot", ""), "mandelbrot.png");
+    // At about 0 + 0i, and at -2.41 - 1.14i, which escapes after one step of 200.
+    assert_eq!((picture[(231, 109)][0], picture[(0, 0)][0]), (0, 18));
+}
+
+#[test]
+fn the_pentomino_grows_as_it_should() {
+    let mut cells: Vec<(i32, i32)> = vec![(0, 1), (0, 2), (1, 0), (1, 1), (2, 1)];
+    for _ in 0..100 {
+        let mut around = std::collections::BTreeMap::new();
+        for ((y, x), k) in cells.iter().flat_map(|cell| (0..9).map(move |k| (cell, k))) {
+            *around.entry((y + k / 3 - 1, x + k % 3 - 1)).or_insert(0) += 1;
+        }
+        cells = around
+            .into_iter()
+            .filter(|(at, n)| *n == 3 || *n == 4 && cells.contains(at))
+            .map(|(at, _)| at)
+            .collect();
+    }
+    assert_eq!(run("life", "").numbers("alive.csv"), [cells.len() as f64]);
+}
+
+#[test]
+fn smoothing_keeps_the_peak_in_the_afternoon() {
+    let trend = run("smooth", "--rtol 1e-5").numbers("trend.csv");
+    let peak = (0..trend.len()).max_by(|&a, &b| trend[a].total_cmp(&trend[b]));
+    assert_eq!((trend.len(), peak), (24, Some(14)));
+}
+
+#[test]
+fn the_middle_of_the_plate_settles_near_a_quarter() {
+    let folder = run("heat", "");
+    let middle = f64::from(grey(&folder, "plate.png")[(24, 23)][0]) / 255.0;
+    assert!((0.2..0.27).contains(&middle) && folder.numbers("rounds.csv")[0] < 100_000.0, "{middle}");
+}
+
+#[test]
+fn attention_agrees_with_the_interpreter() {
+    run("attention", "--rtol 1e-4");
+}
+
+#[test]
+fn the_benchmark_programs_agree_in_every_form() {
+    let small = [
+        ("harris", "-D H=19 -D W=37", "img", "response", "--atol 1e-3"),
+        ("unsharp", "-D H=19 -D W=37", "img", "sharp", ""),
+        ("blackscholes", "-D N=101", "spot strike years", "call", "--atol 1e-5"),
+        ("softmax", "-D R=5 -D C=67", "x", "y", ""),
+        ("layernorm_gelu", "-D R=5 -D C=67", "x gamma beta", "y", "--atol 1e-5"),
+        ("matmul", "-D M=13 -D K=29 -D N=37", "a b", "c", ""),
+        ("attention", "-D HEADS=2 -D T=23 -D D=17", "q k v", "o", ""),
+    ];
+    let (folder, benches) = (Folder::with(&[]), repository().join("benches"));
+    for (name, dims, inputs, output, tolerance) in small {
+        let inputs: Vec<String> = inputs.split(' ').map(|input| format!("-i {input}=random")).collect();
+        let command = format!("run p.tg {dims} {}", inputs.join(" "));
+        let plain = benches.join(format!("programs/{name}.tg"));
+        folder.write("p.tg", fs::read(&plain).unwrap());
+        folder.ok(&format!("{command} --interpret -o {output}=expected.npy"));
+
+        let forms = fs::read_dir(benches.join("forms")).unwrap().map(|entry| entry.unwrap().path());
+        for form in forms.filter(|form| form.file_prefix().unwrap() == name).chain([plain]) {
+            folder.write("p.tg", fs::read(&form).unwrap());
+            folder.ok(&format!("{command} --expect {output}=expected.npy {tolerance}"));
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! `tg run`: inputs, outputs, state and failures.
+
+use std::process::Stdio;
+
+use crate::{Done, Folder, SCALE, X};
+
+const RUN: &str = "run scale.tg -i x=x.csv -i by=2";
+const PATHS: [&str; 4] = ["", "--interpret", "--no-fuse", "--isa portable --threads 3"];
+
+#[test]
+fn an_input_sets_the_dims_and_outputs_are_printed() {
+    let folder = Folder::with(&[SCALE, X]);
+    for path in PATHS {
+        assert_eq!(
+            folder.ok(&format!("{RUN} {path}")).stdout,
+            "y: f32[3]\n[4.0 6.0 8.0]\ntotal: f32 = 18.0\n"
+        );
+    }
+    folder.exits(1, &format!("{RUN} -D N=5")).says("N");
+    folder.exits(1, &format!("{RUN} -D M=5")).says("`M`");
+}
+
+#[test]
+fn a_large_output_is_summarised() {
+    let source = "pipeline p() -> (y: i32[40, 50]) { let y[r, c] = 100 * r + c; }";
+    insta::assert_snapshot!(Folder::with(&[("p.tg", source)]).ok("run p.tg").stdout, @r"
+    y: i32[40, 50]
+    [[   0    1    2 ...   47   48   49]
+     [ 100  101  102 ...  147  148  149]
+     [ 200  201  202 ...  247  248  249]
+     ...
+     [3700 3701 3702 ... 3747 3748 3749]
+     [3800 3801 3802 ... 3847 3848 3849]
+     [3900 3901 3902 ... 3947 3948 3949]]
+    min 0, mean 1974.5, max 3949
+    ");
+}
+
+#[test]
+fn what_one_run_writes_another_reads() {
+    let folder = Folder::with(&[SCALE, X]);
+    for file in ["y.npy", "Y.CSV", "y.safetensors", "y.bin"] {
+        folder.ok(&format!("{RUN} -o y={file}"));
+        folder.ok(&format!("run scale.tg -D N=3 -i x={file} -i by=1")).prints("[5.0 7.0 9.0]");
+    }
+    folder
+        .exits(1, "run scale.tg -i x=y.bin -i by=1")
+        .says("y.bin: expected f32[4], which is 16 bytes, found 12");
+
+    folder.ok(&format!("{RUN} --out-dir new/out"));
+    folder.write("in/x.npy", folder.read("new/out/y.npy"));
+    folder.exits(1, "run scale.tg --in-dir in").says("input `by` (f32) is missing; there is no in");
+    folder.write("in/by.npy", folder.read("new/out/total.npy"));
+    folder.ok("run scale.tg --in-dir in").prints("[ 90.0 126.0 162.0]");
+    folder.ok("run scale.tg --in-dir in -i by=-1").prints("[-5.0 -7.0 -9.0]");
+}
+
+#[test]
+fn a_raw_file_sets_a_dim_that_nothing_else_does() {
+    let source = "dim N; pipeline p(x: u8[N, 2]) -> (n: i32) { let n = N; }";
+    Folder::with(&[("p.tg", source), ("x.bin", "abcdef")]).ok("run p.tg -i x=x.bin").prints("n: i32 = 3");
+}
+
+#[test]
+fn any_let_can_be_written() {
+    let folder = Folder::with(&[SCALE, X]);
+    folder.ok(&format!("{RUN} -o shifted=shifted.csv"));
+    assert_eq!(folder.numbers("shifted.csv"), [2.0, 3.0, 4.0]);
+    folder.exits(1, &format!("{RUN} -o shfted=shifted.csv")).says("`shifted`");
+}
+
+#[test]
+fn per_run_dims_follow_the_files() {
+    let source = "dim N <= 3; pipeline p(x: f32[N], w: f32[N]) -> (y: f32[N]) { let y = x + floor(w); }";
+    let folder = Folder::with(&[("p.tg", source), X, ("two.csv", "5,6"), ("four.csv", "1,2,3,4")]);
+    for path in PATHS {
+        folder.ok(&format!("run p.tg -i x=two.csv -i w=random {path}")).prints("y: f32[2]\n[5.0 6.0]");
+    }
+    folder.exits(1, "run p.tg -i x=two.csv -i w=x.csv").says("x.csv").says("N is 2 in input `x`");
+    folder.exits(1, "run p.tg -i x=four.csv -i w=random").says("N is at most 3");
+    folder.ok("run p.tg -i x=four.csv -i w=random -D N=4").prints("y: f32[4]");
+}
+
+#[test]
+fn random_inputs_repeat_and_differ_by_name() {
+    let source = "pipeline p(a: f32[9], b: f32[9]) -> (y: f32[9], same: bool) { let y = a; let same = any[i](a[i] == b[i]); }";
+    let folder = Folder::with(&[("p.tg", source)]);
+    let first = folder.ok("run p.tg -i a=random -i b=random");
+    assert_eq!(
+        first.prints("same: bool = false").stdout,
+        folder.ok("run p.tg -i b=random -i a=random").stdout
+    );
+}
+
+#[test]
+fn bad_inputs_name_what_was_expected_and_found() {
+    let folder = Folder::with(&[SCALE, X, ("wide.csv", "1,2,3\n4,5,6\n"), ("x.npy", "1,2,3")]);
+    for (inputs, cause) in [
+        ("-i x=x.csv", "input `by` (f32) is missing; give it with -i by=VALUE"),
+        ("-i x=x.csv -i bye=2", "no input named `bye`; did you mean `by`?"),
+        ("-i x=x.csv -i by=two", "input `by`: expected f32, found `two`"),
+        ("-i x=2 -i by=2", "expected f32[4], found f32"),
+        ("-i x=wide.csv -i by=2", "wide.csv: expected f32[_], found 2 rows of 3 columns"),
+        ("-i x=x.npy -i by=2", "x.npy: not a .npy file"),
+        ("-i x=absent.npy -i by=2", "input `x`: absent.npy: "),
+        ("-i x=x.txt -i by=2", "x.txt: the extension names no format"),
+    ] {
+        folder.exits(1, &format!("run scale.tg {inputs} -o y=y.npy")).says(cause);
+    }
+    assert!(!folder.path("y.npy").exists());
+}
+
+#[test]
+fn wrong_usage_exits_with_two() {
+    let folder = Folder::with(&[SCALE, X]);
+    for extra in
+        ["--threads 0", "--runs 0", "-D N", "-D N=-1", "--isa mmx", "--policy fair", "-i by=3", "--rtol nan"]
+    {
+        folder.exits(2, &format!("{RUN} {extra}"));
+    }
+    folder.exits(2, &format!("{RUN} -o y=a.npy -o total=a.npy"));
+    Done::of(folder.command(RUN).env("TG_THREADS", "many").output().unwrap(), 2);
+    Done::of(folder.command(&format!("{RUN} --threads 1")).env("TG_THREADS", "many").output().unwrap(), 0);
+}
+
+#[test]
+fn one_failing_output_leaves_all_as_they_were() {
+    let folder = Folder::with(&[SCALE, X, ("y.csv", "old")]);
+    let before = folder.names();
+    for second in ["absent/total.npy", "total.png"] {
+        folder.exits(1, &format!("{RUN} -o y=y.csv -o shifted=new.npy -o total={second}")).says(second);
+        assert_eq!((folder.names(), folder.read("y.csv")), (before.clone(), b"old".to_vec()));
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn running_out_of_disk_or_memory_is_an_error() {
+    let folder = Folder::with(&[SCALE]);
+    for (limit, size, cause) in [("-f 8", 100_000, "cannot write y.npy"), ("-v 2000000", 1 << 30, "memory")] {
+        let script =
+            format!("ulimit {limit}; exec \"$0\" run scale.tg -D N={size} -i x=random -i by=1 -o y=y.npy");
+        let mut shell = std::process::Command::new("sh");
+        shell.args(["-c", &script, env!("CARGO_BIN_EXE_tg")]).current_dir(folder.path(""));
+        Done::of(shell.output().unwrap(), 1).says(cause);
+        assert_eq!(folder.names(), ["scale.tg"]);
+    }
+}
+
+#[test]
+fn a_closed_pipe_is_no_error() {
+    let folder = Folder::with(&[SCALE, X]);
+    assert_eq!(folder.command(&format!("{RUN} -o total=-")).output().unwrap().stdout, 18f32.to_le_bytes());
+    for (line, status) in [(RUN, 0), ("emit scale.tg --stage asm", 0), ("run absent.tg", 1)] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let mut command = folder.command(line);
+        command.stderr(writer.try_clone().unwrap()).stdout(writer).stdin(Stdio::null());
+        assert_eq!(command.status().unwrap().code(), Some(status));
+    }
+}
+
+#[test]
+fn expect_names_the_worst_element() {
+    let folder =
+        Folder::with(&[SCALE, X, ("right.csv", "4,6,8"), ("near.csv", "4.01,6.5,8"), ("nan.csv", "4,6,nan")]);
+    folder.ok(&format!("{RUN} --expect y=right.csv"));
+    let near = format!("{RUN} --expect y=near.csv");
+    folder.exits(1, &near).says("2 of 3 elements").says("the worst is [1]: expected 6.5, found 6.0");
+    folder.ok(&format!("{near} --atol 0.5"));
+    folder.ok(&format!("{near} --rtol 0.1"));
+    folder.exits(1, &format!("{RUN} --expect y=nan.csv --atol 1e9")).says("[2]: expected NaN");
+    folder.exits(1, &format!("{RUN} --expect total=x.csv"));
+}
+
+#[test]
+fn state_is_saved_and_resumed() {
+    let source = "task count() -> (n: i32) { state n: i32 = 0; n += 1; }
+        pipeline p() -> (y: i32) { state sum: i32 = 100; sum += count(); let y = sum; }";
+    let folder = Folder::with(&[("p.tg", source)]);
+    for path in PATHS {
+        folder.ok(&format!("run p.tg --runs 3 --state-out s.safetensors {path}")).prints("y: i32 = 106");
+        folder.ok(&format!("run p.tg --state-in s.safetensors {path}")).prints("y: i32 = 110");
+    }
+    let saved = folder.read("s.safetensors");
+    assert!(safetensors::SafeTensors::deserialize(&saved).unwrap().tensor("count.0.n").is_ok());
+    folder.write_weights("other.safetensors", &[("w", &[1.0])]);
+    folder.exits(1, "run p.tg --state-in other.safetensors").says("other.safetensors: no tensor is named");
+}
+
+#[test]
+fn weights_are_found_converted_and_replaced() {
+    let source = r#"weights "w.safetensors"; pipeline p() -> (y: f32[2]) { weight w: f32[2] = "layer.w"; let y = 2 * w; }"#;
+    let folder = Folder::with(&[("model/p.tg", source)]);
+    folder.exits(1, "run model/p.tg").says("w.safetensors").says("p.tg:1:");
+    folder.write_weights("model/w.safetensors", &[("layer.w", &[1.0, 2.0])]);
+    folder.write_weights("other.safetensors", &[("layer.w", &[3.0, 4.0])]);
+    folder.write_weights("short.safetensors", &[("layer.w", &[3.0])]);
+    for path in PATHS {
+        folder.ok(&format!("run model/p.tg {path}")).prints("[2.0 4.0]");
+    }
+    folder.ok("run model/p.tg --weights other.safetensors").prints("[6.0 8.0]");
+    for command in ["run", "check"] {
+        folder
+            .exits(1, &format!("{command} model/p.tg --weights short.safetensors"))
+            .says("expected f32[2], found f64[1]");
+    }
+}
+
+#[test]
+fn a_false_assert_fails_the_run_and_writes_nothing() {
+    let source = "pipeline p(x: i32) -> (y: i32) {\n assert x > 0, \"x must be positive\";\n let y = x;\n}";
+    let folder = Folder::with(&[("p.tg", source)]);
+    for path in PATHS {
+        folder
+            .exits(1, &format!("run p.tg -i x=-0x10 -o y=y.npy {path}"))
+            .says("x must be positive")
+            .says("p.tg:2");
+    }
+    assert_eq!(folder.names(), ["p.tg"]);
+}
