@@ -126,6 +126,11 @@ impl Device {
         self.kind == "gpu"
     }
 
+    /// One worker's rate in each cache: as stated, or else in the usual proportion to its arithmetic.
+    pub fn cache_rates(&self) -> [f64; 3] {
+        self.cache_gb_per_s.unwrap_or([3.0, 1.5, 0.8].map(|share| share * self.gflops))
+    }
+
     /// Whether an attribute that says `word` means this device.
     pub fn answers_to(&self, word: &str) -> bool {
         self.name == word || self.kind == word

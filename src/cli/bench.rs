@@ -3,7 +3,10 @@
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
-use tegula_ir::schedule::{Action, Step};
+use tegula_ir::kernel::Work;
+use tegula_ir::machine::Device;
+use tegula_ir::schedule::Action;
+use tegula_runtime::Event;
 
 use super::console;
 use super::engine::{self, Engine, Native};
@@ -57,18 +60,24 @@ struct Figures {
     kernels: Vec<KernelFigures>,
 }
 
-/// One step that runs a kernel. Inside a loop, the times are those of one round.
+/// One step that runs a kernel. Inside a loop, its time is that of all the rounds.
 #[derive(Serialize)]
 struct KernelFigures {
     step: usize,
     names: Vec<String>,
     min_ms: f64,
-    predicted_ms: f64,
-    /// The least time in which the machine could do its arithmetic and move its bytes.
-    limit_ms: f64,
-    limited_by: &'static str,
+    /// Absent inside a loop, where the number of rounds depends on the data.
+    #[serde(flatten)]
+    model: Option<Model>,
     flops: u64,
     bytes: u64,
+}
+
+#[derive(Serialize)]
+struct Model {
+    predicted_ms: f64,
+    limit_ms: f64,
+    limited_by: &'static str,
 }
 
 fn ms(time: Duration) -> f64 {
@@ -152,7 +161,7 @@ fn time_kernels(native: &mut Native, planned: &Planned, budget: Duration) -> Res
         let mut events = native.instance.trace();
         events.sort_by_key(|event| (event.step, event.start));
         for events in events.chunk_by(|a, b| a.step == b.step) {
-            let took = mean_span(events.iter().map(|event| (event.start, event.end)));
+            let took = covered(events);
             let least = &mut least[events[0].step as usize];
             *least = Some(least.map_or(took, |least| least.min(took)));
         }
@@ -160,41 +169,49 @@ fn time_kernels(native: &mut Native, planned: &Planned, budget: Duration) -> Res
             break;
         }
     }
-    let figures = |(id, step): (usize, &&Step)| {
-        let Action::Run(run) = &step.action else { return None };
-        let device = &planned.machine.devices[step.device];
-        let workers = native.threads.min(device.workers as usize) as f64;
-        let arithmetic_ns = run.work.flops as f64 / (device.gflops * workers);
-        let level = device.cache_bytes.iter().position(|&bytes| run.work.bytes <= bytes);
-        let rate = match level.zip(device.cache_gb_per_s) {
-            Some((level, rates)) => rates[level] * workers,
-            None => device.worker_gb_per_s.map_or(device.gb_per_s, |one| device.gb_per_s.min(one * workers)),
-        };
-        let memory_ns = run.work.bytes as f64 / rate;
-        Some(KernelFigures {
+    let (mut kernels, mut looped_until) = (Vec::new(), 0);
+    for (id, step) in steps.iter().enumerate() {
+        if let Action::Repeat(_) = step.action {
+            let mut last = id;
+            step.action.blocks().iter().for_each(|block| block.walk(&mut |_| last += 1));
+            looped_until = looped_until.max(last + 1);
+        }
+        let (Action::Run(run), Some(took)) = (&step.action, least[id]) else { continue };
+        let (limit_ms, limited_by) = limit(&planned.machine.devices[step.device], native.threads, run.work);
+        let predicted_ms = (step.end_ns - step.start_ns) as f64 / 1e6;
+        kernels.push(KernelFigures {
             step: id,
             names: step.names.iter().map(|name| name.to_string()).collect(),
-            min_ms: ms(least[id]?),
-            predicted_ms: (step.end_ns - step.start_ns) as f64 / 1e6,
-            limit_ms: arithmetic_ns.max(memory_ns) / 1e6,
-            limited_by: if arithmetic_ns > memory_ns { "arithmetic" } else { "memory" },
+            min_ms: ms(took),
+            model: (id >= looped_until).then_some(Model { predicted_ms, limit_ms, limited_by }),
             flops: run.work.flops,
             bytes: run.work.bytes,
-        })
-    };
-    Ok(steps.iter().enumerate().filter_map(figures).collect())
+        });
+    }
+    Ok(kernels)
 }
 
-/// The mean length of the stretches that these intervals cover, which come in order of their starts.
-/// Workers that share a step overlap; the rounds of a loop do not.
-fn mean_span(intervals: impl Iterator<Item = (Duration, Duration)>) -> Duration {
-    let (mut covered, mut stretches, mut reached) = (Duration::ZERO, 0, Duration::ZERO);
-    for (start, end) in intervals {
-        stretches += u32::from(start >= reached);
-        covered += end.saturating_sub(start.max(reached));
-        reached = reached.max(end);
+/// The roofline: the least milliseconds for this work, and what sets them.
+fn limit(device: &Device, threads: usize, work: Work) -> (f64, &'static str) {
+    let workers = threads.min(device.workers as usize) as f64;
+    let [first, second, third] = device.cache_bytes.map(|bytes| bytes as f64);
+    let level = [first * workers, second * workers, third].iter().position(|&held| work.bytes as f64 <= held);
+    let rate = match level {
+        Some(level) => device.cache_rates()[level] * workers,
+        None => device.worker_gb_per_s.map_or(device.gb_per_s, |one| device.gb_per_s.min(one * workers)),
+    };
+    let (arithmetic, memory) = (work.flops as f64 / (device.gflops * workers), work.bytes as f64 / rate);
+    (arithmetic.max(memory) / 1e6, if arithmetic > memory { "arithmetic" } else { "memory" })
+}
+
+/// The time during which any of these events, in order of their starts, was going on.
+fn covered(events: &[Event]) -> Duration {
+    let (mut covered, mut reached) = (Duration::ZERO, Duration::ZERO);
+    for event in events {
+        covered += event.end.saturating_sub(event.start.max(reached));
+        reached = reached.max(event.end);
     }
-    covered / stretches.max(1)
+    covered
 }
 
 /// A time in the unit that suits it.
@@ -238,10 +255,15 @@ impl Figures {
         ]);
         self.kernels.sort_by(|a, b| b.min_ms.total_cmp(&a.min_ms));
         for kernel in self.kernels.iter().take(MOST_KERNELS_SHOWN) {
-            let [took, predicted, limit] = [kernel.min_ms, kernel.predicted_ms, kernel.limit_ms].map(time);
-            let share = format!("{:.0}%", 100.0 * kernel.limit_ms / kernel.min_ms.max(1e-6));
-            let (step, names) = (kernel.step.to_string(), kernel.names.join(", "));
-            lines.push(row([&step, &took, &predicted, &limit, &share, kernel.limited_by, &names]));
+            let (step, took, names) = (kernel.step.to_string(), time(kernel.min_ms), kernel.names.join(", "));
+            lines.push(match &kernel.model {
+                Some(model) => {
+                    let (predicted, limit) = (time(model.predicted_ms), time(model.limit_ms));
+                    let share = format!("{:.0}%", 100.0 * model.limit_ms / kernel.min_ms.max(1e-6));
+                    row([&step, &took, &predicted, &limit, &share, model.limited_by, &names])
+                }
+                None => row([&step, &took, "", "", "", "(in a loop)", &names]),
+            });
         }
         if let Some(more @ 1..) = self.kernels.len().checked_sub(MOST_KERNELS_SHOWN) {
             lines.push(format!("   and {more} quicker kernels, which --json lists"));

@@ -15,7 +15,7 @@ pub struct Tolerance {
     /// An element may differ from the expected one by ATOL + RTOL * |expected| [default: 1e-5 for floats, else 0]
     #[arg(long, value_parser = super::options::not_negative)]
     rtol: Option<f64>,
-    /// [default: 1e-8 for floats, else 0]
+    /// See --rtol [default: 1e-8 for floats, else 0]
     #[arg(long, value_parser = super::options::not_negative)]
     atol: Option<f64>,
 }

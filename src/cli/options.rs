@@ -30,6 +30,7 @@ pub struct Program {
 
     /// Threads to use, counting the caller [default: every core that this process may use]
     #[arg(long, env = "TG_THREADS", value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=MOST_THREADS))]
+    #[arg(help_heading = "Running")]
     pub threads: Option<usize>,
 
     /// Whether an input may be a source of frames.

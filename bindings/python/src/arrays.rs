@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use numpy::npyffi::flags::NPY_ARRAY_WRITEABLE;
+use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -32,8 +32,8 @@ impl Dense {
     pub fn borrow(value: &Bound<PyAny>, elem: Elem) -> PyResult<Option<Dense>> {
         let Ok(array) = value.cast::<PyUntypedArray>() else { return Ok(None) };
         // SAFETY: the pointer is to a live array object, and this thread is attached to Python.
-        let (start, flags) =
-            unsafe { ((*array.as_array_ptr()).data.expose_provenance(), (*array.as_array_ptr()).flags) };
+        let fields = unsafe { &*npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr()) };
+        let (start, flags) = (fields.data.expose_provenance(), fields.flags);
         let fits = array.is_c_contiguous() && start.is_multiple_of(elem.bytes());
         Ok((fits && array.dtype().is_equiv_to(dtype(value.py(), elem)?)).then(|| Dense {
             array: array.clone().unbind(),

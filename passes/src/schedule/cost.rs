@@ -53,7 +53,7 @@ impl Load {
         let rate = |working_set: u64| {
             let own = working_set as f64 / speedup;
             let [first, second, third] = device.cache_bytes.map(|bytes| bytes as f64);
-            let cached = device.cache_gb_per_s.unwrap_or([3.0, 1.5, 0.8].map(|share| share * device.gflops));
+            let cached = device.cache_rates();
             let level =
                 [own <= first, own <= second, working_set as f64 <= third].iter().position(|&fits| fits);
             level.map(|level| cached[level] * speedup).unwrap_or_else(|| {
