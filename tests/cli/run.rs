@@ -17,7 +17,7 @@ fn an_input_sets_the_dims_and_outputs_are_printed() {
         );
     }
     folder.exits(1, &format!("{RUN} -D N=5")).says("N");
-    folder.exits(1, &format!("{RUN} -D M=5")).says("`M`");
+    folder.exits(1, &format!("{RUN} -D M=5")).says("names no dim");
 }
 
 #[test]
