@@ -1,0 +1,180 @@
+//! What fusion makes of plain source: kernels, stages and bytes. Each program is also run against the
+//! interpreter at a size that the interpreter can afford.
+
+use tegula::internal::Planned;
+use tegula_ir::graph::Layout;
+use tegula_ir::kernel::{Kernel, Place, Stage};
+use tegula_ir::machine::Machine;
+use tegula_ir::scalar::Elem;
+use tegula_ir::target::Isa;
+
+use crate::paths::{Path, Setting, Trial, elaborate, numbers, tensor};
+
+fn plan(text: &str, isa: Isa) -> Planned {
+    let graph = elaborate(text, &Default::default()).unwrap();
+    let mut machine = Machine::with_cpu("test", 2);
+    machine.devices.values_mut().for_each(|device| device.cache_bytes = [32 << 10, 512 << 10, 32 << 20]);
+    tegula::internal::plan(graph, machine, isa, &Default::default()).unwrap()
+}
+
+fn kernels(text: &str) -> Vec<Kernel> {
+    plan(text, Isa::Avx2).kernels.iter().map(|(_, kernel)| kernel.clone()).collect()
+}
+
+fn only_kernel(text: &str) -> Kernel {
+    let [kernel] = kernels(text).try_into().unwrap_or_else(|all: Vec<_>| panic!("{} kernels", all.len()));
+    kernel
+}
+
+fn stages(text: &str) -> Vec<Stage> {
+    kernels(text).into_iter().flat_map(|kernel| kernel.stages).collect()
+}
+
+/// Runs a program with these dims on small whole numbers, on every path and at two cache sizes.
+fn agrees(text: &str, dims: &[(&str, i64)]) {
+    let dims = dims.iter().map(|&(name, value)| (name.into(), value)).collect();
+    let graph = elaborate(text, &tegula_lang::Options { dims, ..Default::default() }).unwrap();
+    let mut dice = fastrand::Rng::with_seed(7);
+    let mut fill = |ty: &tegula_ir::graph::Type| {
+        let shape: Vec<usize> = ty.shape.iter().map(|extent| graph.dims.upper(extent) as usize).collect();
+        let most = if ty.elem == Elem::U8 { 255 } else { 4 };
+        tensor(ty.elem, &shape, (0..shape.iter().product()).map(|_: usize| dice.u8(1..=most)))
+    };
+    let weights = graph.weights.iter().map(|weight| fill(&graph.values[weight.value].ty)).collect();
+    let runs = vec![graph.inputs.iter().map(|&input| fill(&graph.values[input].ty)).collect()];
+    let trial = Trial { graph, weights, runs };
+    let expected = trial.interpret().unwrap().remove(0).outputs.unwrap();
+    for path in [Setting::Plain, Setting::Cramped].into_iter().flat_map(Path::all).filter(|path| path.is_fused) {
+        let found = trial.execute(path, |_| {}).unwrap().remove(0).outputs.unwrap();
+        for (found, expected) in found.iter().zip(&expected) {
+            let expected = numbers(expected);
+            let largest = expected.iter().fold(0.0, |most: f64, value| most.max(value.abs()));
+            let slack = if found.elem.is_float() { 2e-5 * largest } else { 0.0 };
+            let wrong = numbers(found).iter().zip(&expected).position(|(a, b)| a != b && (a - b).abs().total_cmp(&slack).is_gt());
+            assert_eq!(wrong, None, "{path}");
+        }
+    }
+}
+
+const HARRIS: &str = include_str!("../../benches/programs/harris.tg");
+const UNSHARP: &str = include_str!("../../benches/programs/unsharp.tg");
+const ATTENTION: &str = include_str!("../../benches/programs/attention.tg");
+const MATMUL: &str = include_str!("../../benches/programs/matmul.tg");
+
+#[test]
+fn a_stencil_chain_is_one_kernel_with_little_scratch() {
+    for (text, input_bytes) in [(HARRIS, 2160 * 3840 * 4), (UNSHARP, 2160 * 3840 * 3)] {
+        for isa in [Isa::Sse42, Isa::Avx2, Isa::Avx512] {
+            let planned = plan(text, isa);
+            let scratch: Vec<u64> = planned.kernels.iter().map(|(_, kernel)| kernel.scratch_bytes).collect();
+            assert!(matches!(scratch[..], [bytes] if bytes * 50 < input_bytes), "{isa:?}: {scratch:?}");
+        }
+        agrees(text, &[("H", 67), ("W", 149)]);
+    }
+}
+
+#[test]
+fn exact_sums_of_pixels_are_stored_in_16_bits_along_flat_rows() {
+    let kernel = only_kernel(UNSHARP);
+    let scratch = kernel.slots.iter().filter(|slot| matches!(slot.place, Place::Scratch { .. }));
+    assert_eq!(scratch.map(|slot| slot.ty.elem.bytes()).collect::<Vec<_>>(), [2]);
+    assert!(kernel.stages.iter().all(|stage| stage.strategy.flat));
+}
+
+#[test]
+fn rows_stay_in_cache_between_their_reductions() {
+    for text in [include_str!("../../benches/programs/softmax.tg"), include_str!("../../benches/programs/layernorm_gelu.tg")] {
+        let kernel = only_kernel(text);
+        assert!(kernel.scratch_bytes < 32 << 10);
+        assert!(kernel.stages.iter().any(|stage| !stage.prefetch.is_empty()));
+        agrees(text, &[("R", 37), ("C", 211)]);
+    }
+}
+
+#[test]
+fn results_that_share_a_producer_share_a_kernel() {
+    let text = include_str!("../../benches/programs/blackscholes.tg");
+    assert_eq!(only_kernel(text).slots.iter().filter(|slot| slot.place == Place::Result).count(), 2);
+    agrees(text, &[("N", 5003)]);
+    agrees(include_str!("../../benches/forms/blackscholes.function.tg"), &[("N", 5003)]);
+}
+
+#[test]
+fn a_product_is_a_register_tile_over_panels_however_it_is_written() {
+    let forms = [MATMUL, include_str!("../../benches/forms/matmul.mapped.tg"), include_str!("../../benches/forms/matmul.transposed.tg")];
+    for text in forms {
+        let tiles: Vec<_> = stages(text).iter().filter_map(|stage| Some((stage.strategy.rows?.1, stage.strategy.lanes))).collect();
+        assert_eq!(tiles, [(6, 16)]);
+        agrees(text, &[("M", 29), ("K", 301), ("N", 43)]);
+    }
+}
+
+#[test]
+fn attention_never_stores_its_scores() {
+    let stored = kernels(ATTENTION).into_iter().flat_map(|kernel| kernel.slots).filter(|slot| slot.place == Place::Result);
+    let elements = stored.map(|slot| slot.ty.shape.iter().filter_map(|extent| extent.as_const()).product::<i64>());
+    assert_eq!(elements.max(), Some(12 * 512 * 64));
+    agrees(ATTENTION, &[("HEADS", 2), ("T", 53), ("D", 24)]);
+    agrees(&ATTENTION.replace("sum[j](p[h, i, j] * v", "sum[j < i + 1](p[h, i, j] * v"), &[("HEADS", 2), ("T", 53), ("D", 24)]);
+}
+
+#[test]
+fn weights_are_packed_once() {
+    let text = "dim I = 512; dim O = 384;
+        pipeline dense(x: f32[I]) -> (y: f32[O]) {
+            weight w: f32[O, I] = \"w\";
+            let y[o] = max(sum[i](w[o, i] * x[i]), 0);
+        }";
+    let graph = plan(text, Isa::Avx2).graph;
+    let [packed] = graph.prepare.results[..] else { panic!("one value is prepared") };
+    assert!(matches!(graph.values[packed].layout, Layout::Panels { .. }));
+    agrees(text, &[("I", 97), ("O", 75)]);
+}
+
+#[test]
+fn a_tall_window_keeps_its_rows_from_tile_to_tile() {
+    let text = "dim H = 2048; dim W = 1024;
+        pipeline p(a: f32[H, W]) -> (c: f32[H, W]) {
+            let b = tanh(a) + exp(a);
+            let c[y < H, x < W] = sum[d in -12..=12](b.mirror[y + d, x]);
+        }";
+    assert!(only_kernel(text).stages.iter().any(|stage| stage.slides));
+    agrees(text, &[("H", 211), ("W", 67)]);
+}
+
+#[test]
+fn global_reductions_and_histograms_run_in_parallel() {
+    let text = "dim H = 2048; dim W = 2048;
+        pipeline p(img: u8[H, W]) -> (total: f32, at: i32, bins: u32[256]) {
+            let total = sum[y, x](f32(img[y, x]));
+            let flat = reshape(img, [H * W]);
+            let at = argmax[i](flat[i]);
+            var bins: u32[256] = 0;
+            bins[i32(img[y, x])] += 1 for [y, x];
+        }";
+    for kernel in kernels(text).iter().filter(|kernel| kernel.slots.iter().any(|slot| slot.ty.elem == Elem::U8 && slot.ty.shape.len() == 2)) {
+        assert!(kernel.tiles.as_const() > Some(1));
+    }
+    agrees(text, &[("H", 331), ("W", 257)]);
+}
+
+#[test]
+fn scans_and_loops_put_another_axis_in_their_lanes() {
+    let scan = "dim C = 64; dim T = 4096;
+        pipeline p(x: f32[C, T]) -> (y: f32[C, T]) { let y[c, t] = scan[t](s = 0.0; 0.5 * s + x[c, t]); }";
+    assert_eq!(only_kernel(scan).stages[0].strategy.vector, Some(0));
+    agrees(scan, &[("C", 37), ("T", 45)]);
+    assert!(stages(include_str!("realistic/mandelbrot.tg")).iter().all(|stage| stage.strategy.lanes >= 8));
+}
+
+#[test]
+fn keep_stores_a_value_and_equal_steps_share_a_kernel() {
+    let text = "pipeline p(a: f32[512, 512]) -> (u: f32[512, 512]) {
+        var u = a;
+        for _step < 12 {
+            @keep let v[y < 512, x < 512] = u.clamp[y - 1, x] + u.clamp[y, x + 1];
+            u = v;
+        }
+    }";
+    assert_eq!(only_kernel(text).stages.len(), 1);
+}
