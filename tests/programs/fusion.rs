@@ -44,13 +44,18 @@ fn agrees(text: &str, dims: &[(&str, i64)]) {
     let runs = vec![graph.inputs.iter().map(|&input| fill(&graph.values[input].ty)).collect()];
     let trial = Trial { graph, weights, runs };
     let expected = trial.interpret().unwrap().remove(0).outputs.unwrap();
-    for path in [Setting::Plain, Setting::Cramped].into_iter().flat_map(Path::all).filter(|path| path.is_fused) {
+    for path in
+        [Setting::Plain, Setting::Cramped].into_iter().flat_map(Path::all).filter(|path| path.is_fused)
+    {
         let found = trial.execute(path, |_| {}).unwrap().remove(0).outputs.unwrap();
         for (found, expected) in found.iter().zip(&expected) {
             let expected = numbers(expected);
             let largest = expected.iter().fold(0.0, |most: f64, value| most.max(value.abs()));
             let slack = if found.elem.is_float() { 2e-5 * largest } else { 0.0 };
-            let wrong = numbers(found).iter().zip(&expected).position(|(a, b)| a != b && (a - b).abs().total_cmp(&slack).is_gt());
+            let wrong = numbers(found)
+                .iter()
+                .zip(&expected)
+                .position(|(a, b)| a != b && (a - b).abs().total_cmp(&slack).is_gt());
             assert_eq!(wrong, None, "{path}");
         }
     }
@@ -83,7 +88,10 @@ fn exact_sums_of_pixels_are_stored_in_16_bits_along_flat_rows() {
 
 #[test]
 fn rows_stay_in_cache_between_their_reductions() {
-    for text in [include_str!("../../benches/programs/softmax.tg"), include_str!("../../benches/programs/layernorm_gelu.tg")] {
+    for text in [
+        include_str!("../../benches/programs/softmax.tg"),
+        include_str!("../../benches/programs/layernorm_gelu.tg"),
+    ] {
         let kernel = only_kernel(text);
         assert!(kernel.scratch_bytes < 32 << 10);
         assert!(kernel.stages.iter().any(|stage| !stage.prefetch.is_empty()));
@@ -101,9 +109,16 @@ fn results_that_share_a_producer_share_a_kernel() {
 
 #[test]
 fn a_product_is_a_register_tile_over_panels_however_it_is_written() {
-    let forms = [MATMUL, include_str!("../../benches/forms/matmul.mapped.tg"), include_str!("../../benches/forms/matmul.transposed.tg")];
+    let forms = [
+        MATMUL,
+        include_str!("../../benches/forms/matmul.mapped.tg"),
+        include_str!("../../benches/forms/matmul.transposed.tg"),
+    ];
     for text in forms {
-        let tiles: Vec<_> = stages(text).iter().filter_map(|stage| Some((stage.strategy.rows?.1, stage.strategy.lanes))).collect();
+        let tiles: Vec<_> = stages(text)
+            .iter()
+            .filter_map(|stage| Some((stage.strategy.rows?.1, stage.strategy.lanes)))
+            .collect();
         assert_eq!(tiles, [(6, 16)]);
         agrees(text, &[("M", 29), ("K", 301), ("N", 43)]);
     }
@@ -111,11 +126,18 @@ fn a_product_is_a_register_tile_over_panels_however_it_is_written() {
 
 #[test]
 fn attention_never_stores_its_scores() {
-    let stored = kernels(ATTENTION).into_iter().flat_map(|kernel| kernel.slots).filter(|slot| slot.place == Place::Result);
-    let elements = stored.map(|slot| slot.ty.shape.iter().filter_map(|extent| extent.as_const()).product::<i64>());
+    let stored = kernels(ATTENTION)
+        .into_iter()
+        .flat_map(|kernel| kernel.slots)
+        .filter(|slot| slot.place == Place::Result);
+    let elements =
+        stored.map(|slot| slot.ty.shape.iter().filter_map(|extent| extent.as_const()).product::<i64>());
     assert_eq!(elements.max(), Some(12 * 512 * 64));
     agrees(ATTENTION, &[("HEADS", 2), ("T", 53), ("D", 24)]);
-    agrees(&ATTENTION.replace("sum[j](p[h, i, j] * v", "sum[j < i + 1](p[h, i, j] * v"), &[("HEADS", 2), ("T", 53), ("D", 24)]);
+    agrees(
+        &ATTENTION.replace("sum[j](p[h, i, j] * v", "sum[j < i + 1](p[h, i, j] * v"),
+        &[("HEADS", 2), ("T", 53), ("D", 24)],
+    );
 }
 
 #[test]
@@ -152,7 +174,10 @@ fn global_reductions_and_histograms_run_in_parallel() {
             var bins: u32[256] = 0;
             bins[i32(img[y, x])] += 1 for [y, x];
         }";
-    for kernel in kernels(text).iter().filter(|kernel| kernel.slots.iter().any(|slot| slot.ty.elem == Elem::U8 && slot.ty.shape.len() == 2)) {
+    for kernel in kernels(text)
+        .iter()
+        .filter(|kernel| kernel.slots.iter().any(|slot| slot.ty.elem == Elem::U8 && slot.ty.shape.len() == 2))
+    {
         assert!(kernel.tiles.as_const() > Some(1));
     }
     agrees(text, &[("H", 331), ("W", 257)]);

@@ -133,7 +133,7 @@ impl StageKind {
 }
 
 /// How a stage's box is spread over lanes and registers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Strategy {
     /// The axis whose elements go side by side in lanes. Without one, only reductions use lanes.
     pub vector: Option<usize>,
@@ -144,6 +144,8 @@ pub struct Strategy {
     pub rows: Option<(usize, u16)>,
     /// Whether the loop over those rows goes inside the loop over vectors.
     pub rows_inside: bool,
+    /// Whether a scan goes a whole row of vectors at a time, reading back the row before.
+    pub sweeps: bool,
     /// Whether each vector starts at a multiple of `lanes`, as panels need.
     pub aligned: bool,
 }

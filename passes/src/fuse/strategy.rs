@@ -16,6 +16,9 @@ pub(super) const SHORT: i64 = 64;
 pub(super) const STENCIL_ROWS: u16 = 8;
 /// A panel of at most this size stays in the first cache while all the rows of a tile pass it.
 const PANEL_BYTES: f64 = 16384.0;
+/// Lines a multiple of this many bytes apart share the few ways of one or two sets in the first cache.
+const SET_BYTES: i64 = 2048;
+const WAYS: i64 = 8;
 /// Vector instructions that a core completes in a cycle, and the cycles that one takes.
 const PER_CYCLE: f64 = 2.5;
 const LATENCY: f64 = 4.0;
@@ -130,12 +133,14 @@ impl Stage<'_> {
         if let Layout::Panels { axis, width, .. } = self.graph.values[self.node.outputs[0]].layout {
             return Some((axis.into(), width.into()));
         }
-        analysis::loads(self.func).find_map(|(_, arg, _, index)| {
+        let read = analysis::loads(self.func).filter_map(|(_, arg, _, index)| {
             let Layout::Panels { axis, width, .. } = self.graph.values[self.node.inputs[arg]].layout else {
                 return None;
             };
             Some((analysis::as_axis(self.func, index[usize::from(axis)], self.extents.len())?, width.into()))
-        })
+        });
+        // The operand that is broadcast may be in narrow panels too.
+        read.max_by_key(|&(_, width)| width)
     }
 
     /// The instructions to move a register of elements that are `stride` apart, or anywhere.
@@ -171,14 +176,7 @@ impl Stage<'_> {
             }
         }
         let mut shared = vec![0.0; self.extents.len()];
-        let mut profile = self.profile(Strategy {
-            vector: None,
-            flat: false,
-            lanes: self.lanes as u16,
-            rows: None,
-            rows_inside: false,
-            aligned: false,
-        });
+        let mut profile = self.profile(Strategy { lanes: self.lanes as u16, ..Strategy::default() });
         for (e, expr) in func.iter() {
             let lanes = facts.free.get(e).iter().find_map(|var| Some((*var, *across.get(var)?)));
             let own = match (expr, lanes) {
@@ -213,7 +211,7 @@ impl Stage<'_> {
         }) {
             profile.strategy.rows = Some((axis, self.extents[axis].min(4) as u16));
         }
-        let vectors = if profile.strategy.rows.is_some() { 2 } else { self.vectors() };
+        let vectors = if profile.strategy.rows.is_some() { 2 } else { self.vectors(4) };
         profile.strategy.lanes *= vectors as u16;
         profile.cycles = (cost / PER_CYCLE).max(self.chain());
         profile
@@ -253,49 +251,16 @@ impl Stage<'_> {
             .flat_map(|(_, expr)| expr.binders())
             .any(|binder| view.varies(&facts.free, binder.start) || view.varies(&facts.free, binder.end));
         let length = if flat { self.extents[axis] * inner } else { self.extents[axis] };
-        let interleaves = !flat
-            && axis + 2 == rank
-            && (2..=4).contains(&inner)
-            && !aligned
-            && matches!(self.node.op, Op::Map(_));
-        let is_whole = |axis: usize| analysis::extents(self.graph, self.node)[axis].as_const().is_some();
-        let product = self.product_rows(&view, axis).filter(|_| !flat || width.is_some());
-        let (rows, lanes) = match product {
-            _ if interleaves && is_whole(rank - 1) && product.is_none() => {
-                (Some((rank - 1, inner as u16)), self.lanes)
-            }
-            Some(row) => {
-                let elem =
-                    if self.lanes * 64 == i64::from(self.isa.vector_bits()) { Elem::F64 } else { Elem::F32 };
-                let lanes = width
-                    .unwrap_or_else(|| register_tile(self.isa, elem, length, self.extents[row]).1.into());
-                (Some((row, tile_rows(self.isa, (lanes / self.lanes).max(1), self.extents[row]))), lanes)
-            }
-            None => match self.stencil_rows(&view, &live, axis).filter(|_| !aligned) {
-                Some(row) => (
-                    Some((row, (self.extents[row] / 4).clamp(2, STENCIL_ROWS.into()) as u16)),
-                    self.narrow_lanes(),
-                ),
-                None => (None, width.unwrap_or(self.lanes * self.vectors())),
-            },
-        };
-        // The last vector overlaps the one before, so none may be longer than the axis.
-        let lanes = if aligned {
-            lanes
-        } else {
-            lanes.min(1 << (length - 2 * view.conditions.len() as i64).max(1).ilog2())
-        };
-        let rows = rows.filter(|rows| rows.1 > 1);
-        let terms = func.iter().map(|(e, _)| facts.weight(e)).fold(0.0, f64::max);
-        let rows_inside = product.is_some() && terms * lanes as f64 * 4.0 <= PANEL_BYTES;
-        let mut profile = self.profile(Strategy {
-            vector: Some(axis),
-            flat,
-            lanes: lanes as u16,
-            rows,
-            rows_inside,
-            aligned,
-        });
+        let (strategy, product) = self.unroll(
+            &view,
+            &live,
+            Strategy { vector: Some(axis), flat, aligned, ..Strategy::default() },
+            length,
+            width,
+        );
+        let (rows, lanes) = (strategy.rows, i64::from(strategy.lanes));
+        let interleaves = rows.is_some_and(|(row, rows)| row == axis + 1 && i64::from(rows) == inner);
+        let mut profile = self.profile(strategy);
 
         let (unrolled, vectors) =
             (f64::from(rows.map_or(1, |rows| rows.1)), (lanes as f64 / self.lanes as f64).max(1.0));
@@ -342,17 +307,97 @@ impl Stage<'_> {
             inner
         };
         memory += self.node.outputs.len() as f64 * self.access_cost(Some(stride));
-        let busy = if product.is_some() {
-            arithmetic.max(memory) / 2.0
-        } else {
-            (arithmetic + 0.6 * memory) / PER_CYCLE
-        };
+        let busy =
+            if product { arithmetic.max(memory) / 2.0 } else { (arithmetic + 0.6 * memory) / PER_CYCLE };
         let cycles = busy.max((self.chain() + LATENCY * sums) / (unrolled * vectors));
         let used = length as f64 / (length as u64).next_multiple_of(lanes as u64) as f64
             * lanes.min(self.lanes) as f64;
         let edges = (view.conditions.len() as f64 / self.extents[axis] as f64).min(1.0);
         profile.cycles = cycles / used + cycles * edges + 6.0 / length as f64 / unrolled;
         Some(profile)
+    }
+
+    /// Chooses the lanes and rows for a vector axis of this length, and tells whether they are a
+    /// contraction's register tile.
+    fn unroll(
+        &self,
+        view: &Lanes,
+        live: &[bool],
+        mut strategy: Strategy,
+        length: i64,
+        width: Option<i64>,
+    ) -> (Strategy, bool) {
+        let (axis, rank) = (strategy.vector.expect("there is a vector axis"), self.extents.len());
+        let is_map = matches!(self.node.op, Op::Map(_));
+        let last = analysis::extents(self.graph, self.node)[rank - 1].as_const();
+        let channels = last.filter(|last| {
+            (2..=4).contains(last) && axis + 2 == rank && is_map && !strategy.flat && !strategy.aligned
+        });
+        let terms = self.func.iter().map(|(e, _)| self.facts.weight(e)).fold(0.0, f64::max);
+        let product = self.product_rows(view, axis).filter(|_| !strategy.flat);
+        let apart = if strategy.flat { Vec::new() } else { self.far_strides(view, live, axis) };
+        let (rows, mut lanes) = if let Some(row) = product {
+            let elem =
+                if self.lanes * 64 == i64::from(self.isa.vector_bits()) { Elem::F64 } else { Elem::F32 };
+            let lanes =
+                width.unwrap_or_else(|| register_tile(self.isa, elem, length, self.extents[row]).1.into());
+            strategy.rows_inside = terms * lanes as f64 * 4.0 <= PANEL_BYTES;
+            (Some((row, tile_rows(self.isa, (lanes / self.lanes).max(1), self.extents[row]))), lanes)
+        } else if let Some(channels) = channels {
+            (Some((rank - 1, channels as u16)), self.lanes)
+        } else if let Some(&(_, dense)) = apart.first() {
+            // Each lane has a cache line of its own, which the next rows should use while it is there.
+            let clashes = apart.iter().filter(|(bytes, _)| bytes % SET_BYTES == 0).count() as i64;
+            let row = dense.filter(|_| is_map && terms == 1.0 && self.func.len() <= 64);
+            let lanes = if row.is_none() && clashes > 0 {
+                1 << (WAYS / clashes).max(2).ilog2()
+            } else {
+                self.lanes.min(WAYS)
+            };
+            (row.map(|row| (row, self.extents[row].min(16) as u16)), width.unwrap_or(lanes))
+        } else if let Some(row) = self.stencil_rows(view, live, axis).filter(|_| !strategy.aligned) {
+            (Some((row, (self.extents[row] / 4).clamp(2, STENCIL_ROWS.into()) as u16)), self.narrow_lanes())
+        } else {
+            (None, width.unwrap_or(self.lanes * self.vectors(if terms > 1.0 { 8 } else { 4 })))
+        };
+        if !strategy.aligned {
+            // The last vector overlaps the one before, so none may be longer than the axis.
+            lanes = lanes.min(1 << (length - 2 * view.conditions.len() as i64).max(1).ilog2());
+        }
+        strategy.sweeps = matches!(&self.node.op, Op::Scan(scan) if scan.axis < axis)
+            && apart.is_empty()
+            && length >= 4 * lanes;
+        (
+            Strategy { rows: rows.filter(|rows| rows.1 > 1), lanes: lanes as u16, ..strategy },
+            product.is_some(),
+        )
+    }
+
+    /// The loads and stores whose lanes lie a cache line or more apart: by how many bytes, and the
+    /// axis along which each is dense, if any.
+    fn far_strides(&self, view: &Lanes, live: &[bool], axis: usize) -> Vec<(i64, Option<usize>)> {
+        let rank = self.extents.len();
+        let loads = analysis::loads(self.func).filter(|load| live[load.0.index()]).filter_map(
+            |(e, arg, _, index)| {
+                let dense = (0..rank).rfind(|&row| {
+                    row != axis && index.last().is_some_and(|&e| self.facts.free.has_axis(e, row))
+                });
+                Some((
+                    self.stride(arg, index, |e| view.slope(e))?
+                        .saturating_mul(self.func.elem(e).bytes() as i64),
+                    dense,
+                ))
+            },
+        );
+        let inner =
+            self.extents[axis + 1..].iter().fold(1, |product, &extent| extent.saturating_mul(product));
+        let bytes = |&value: &ValueId| inner.saturating_mul(self.graph.values[value].ty.elem.bytes() as i64);
+        let stores = self
+            .node
+            .outputs
+            .iter()
+            .map(|value| (bytes(value), Some(rank - 1).filter(|&last| self.extents[last] > 1)));
+        loads.chain(stores).filter(|(bytes, _)| bytes.abs() >= 64).collect()
     }
 
     /// The registers that `e` takes for each one of the widest values.
@@ -456,10 +501,15 @@ impl Stage<'_> {
             .max_by_key(|&row| saved(row))
     }
 
-    /// How many registers of each value can be in use side by side.
-    fn vectors(&self) -> i64 {
+    /// How many registers of each value can be in use side by side, up to `wanted`.
+    fn vectors(&self, wanted: i64) -> i64 {
         let func = self.func;
-        let counts = |e: ExprId| !self.plain[e.index()] && !self.facts.free.get(e).is_empty();
+        // A load is done again where it is used.
+        let counts = |e: ExprId| {
+            !self.plain[e.index()]
+                && !self.facts.free.get(e).is_empty()
+                && !matches!(func[e], Expr::Load { .. })
+        };
         let mut last_use = vec![0; func.len()];
         func.iter().for_each(|(e, expr)| {
             expr.operands().iter().for_each(|operand| last_use[operand.index()] = e.index())
@@ -477,6 +527,6 @@ impl Stage<'_> {
             live -= i64::from(last_use[e.index()] == 0);
         }
         let fit = i64::from(self.isa.vector_registers()) / most;
-        if func.len() > 600 { 1 } else { 1 << fit.clamp(1, 4).ilog2() }
+        if func.len() > 600 { 1 } else { 1 << fit.clamp(1, wanted).ilog2() }
     }
 }

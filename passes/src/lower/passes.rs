@@ -209,7 +209,7 @@ impl Context<'_> {
         let (stage, strategy) = (self.stage, self.stage.strategy);
         let row = strategy.rows.map(|rows| rows.0).filter(|_| pass.rows > 1);
         let is_inner = |axis: usize| {
-            matches!(stage.kind, StageKind::Scan { axis: scanned, .. } if scanned == axis)
+            matches!(stage.kind, StageKind::Scan { axis: scanned, .. } if scanned == axis && !strategy.sweeps)
                 || strategy.vector.is_some_and(|vector| axis == vector || axis > vector && pass.flat)
                 || row == Some(axis)
         };

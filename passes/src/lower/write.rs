@@ -84,22 +84,68 @@ impl Context<'_> {
     }
 
     fn scan(&mut self, axis: usize, reverse: bool, carried: &[Carried]) {
-        let (range, lanes) = (self.ranges[axis], self.frame.lanes);
-        let first = carried.iter().map(|c| self.spread(c.init, 0, lanes)).collect();
-        self.looped(range, 1, first, |context, counter, state| {
-            let step = Linear::of(&context.b, counter);
-            let place = if reverse { Linear::of(&context.b, range.1).plus(-1).add(&step, -1) } else { step };
-            context.bind(VarId::axis(axis), Value::Index(place));
-            carried.iter().zip(&state).for_each(|(c, &value)| context.bind(c.var, Value::Vector(value)));
-            let mut next = Vec::new();
-            for ((c, &slot), &old) in carried.iter().zip(&context.stage.results).zip(&state) {
-                let (value, location) =
-                    (context.spread(c.next, 0, lanes), context.own_location(slot, 0, &[]));
-                context.store(slot, &location, &[value], false);
-                next.push(context.b.convert(context.b.shape(old).0, value));
-            }
-            next
-        });
+        let (stage, range, lanes) = (self.stage, self.ranges[axis], self.frame.lanes);
+        let starts = |context: &mut Self| {
+            let start = |c: &Carried| {
+                let value = context.spread(c.init, 0, lanes);
+                context.b.convert(ops::lane(context.func.var_elem(c.var)), value)
+            };
+            carried.iter().map(start).collect()
+        };
+        if !stage.strategy.sweeps {
+            let first = starts(self);
+            self.looped(range, 1, first, |context, counter, state| {
+                context.bind_step(axis, reverse, counter);
+                context.scan_step(carried, &state)
+            });
+            return;
+        }
+        let Value::Index(counter) = self.var(VarId::axis(axis), 0).clone() else {
+            unreachable!("axes step evenly")
+        };
+        let number = counter.word(&mut self.b);
+        self.bind_step(axis, reverse, number);
+        let mut back = vec![0; axis + 1];
+        back[axis] = if reverse { 1 } else { -1 };
+        let before = |context: &mut Self| {
+            let read = |&slot: &u32| {
+                let location = context.own_location(slot, 0, &back);
+                context.load_written(slot, &location)
+            };
+            stage.results.iter().map(read).collect()
+        };
+        let state = self.either(number, before, starts);
+        self.scan_step(carried, &state);
+        self.bind(VarId::axis(axis), Value::Index(counter));
+    }
+
+    /// Puts the scanned axis where so many steps lead.
+    fn bind_step(&mut self, axis: usize, reverse: bool, steps: Reg) {
+        let steps = Linear::of(&self.b, steps);
+        let place =
+            if reverse { Linear::of(&self.b, self.ranges[axis].1).plus(-1).add(&steps, -1) } else { steps };
+        self.bind(VarId::axis(axis), Value::Index(place));
+    }
+
+    /// Stores the next carried values, and gives them.
+    fn scan_step(&mut self, carried: &[Carried], state: &[Reg]) -> Vec<Reg> {
+        carried.iter().zip(state).for_each(|(c, &value)| self.bind(c.var, Value::Vector(value)));
+        let mut next = Vec::new();
+        for ((c, &slot), &old) in carried.iter().zip(&self.stage.results).zip(state) {
+            let (value, location) =
+                (self.spread(c.next, 0, self.frame.lanes), self.own_location(slot, 0, &[]));
+            self.store(slot, &location, &[value], false);
+            next.push(self.b.convert(self.b.shape(old).0, value));
+        }
+        next
+    }
+
+    /// Loads from a slot that this strip also writes.
+    fn load_written(&mut self, slot: u32, location: &Location) -> Reg {
+        let elem = self.kernel.slots[slot as usize].ty.elem;
+        let access = self.access(elem, location);
+        let loaded = self.b.pinned(Type::Vector(stored_lane(elem), self.frame.lanes), Op::Load(access));
+        ops::from_memory(&mut self.b, elem, loaded)
     }
 
     /// Subscripts that vary between lanes have been proved in range; the others are tested.
@@ -124,9 +170,7 @@ impl Context<'_> {
             let (mut new, index) = (context.spread(value, 0, lanes), context.subscripts(index, 0));
             let location = context.locate(target, index, lanes);
             if let Some(op) = combine {
-                let access = context.access(ty.elem, &location);
-                let old = context.b.pinned(Type::Vector(stored_lane(ty.elem), lanes), Op::Load(access));
-                let old = ops::from_memory(&mut context.b, ty.elem, old);
+                let old = context.load_written(target, &location);
                 new = ops::binary(&mut context.b, op, ty.elem, old, new);
             }
             context.store(target, &location, &[new], false);

@@ -18,6 +18,8 @@ use crate::rewrite::{Rewriter, rewrite};
 
 /// A copy made in each run must be read this many times.
 const FEWEST_USES: f64 = 12.0;
+/// The width of the panels of an operand that is broadcast.
+const NARROW: u16 = 4;
 const FEWEST_TERMS: f64 = 8.0;
 
 /// A load that could read panels.
@@ -38,7 +40,7 @@ pub fn pack(graph: &mut Graph, node: Node, isa: Isa, fixed: &Fixed, out: &mut Ve
     let facts = Facts::of_node(graph, &node);
     let extents = analysis::extents(graph, &node).to_vec();
     let lanes = i64::from(isa.vector_bits() / 32);
-    let mut operands = operands(graph, &node, &facts, fixed);
+    let operands = operands(graph, &node, &facts, fixed);
     // Lanes go along the result's last axis if that fills them, so that its stores are dense.
     let fills = |axis: usize| graph.dims.upper(&extents[axis]).min(lanes);
     let best =
@@ -53,9 +55,20 @@ pub fn pack(graph: &mut Graph, node: Node, isa: Isa, fixed: &Fixed, out: &mut Ve
     if slides_along_later {
         return out.push(node);
     }
-    operands.retain(|operand| operand.axis == axis);
+    // The other operand is broadcast, and needs a copy only if it would be read down its columns.
+    let is_across_rows = |operand: &Operand| matches!(&func[operand.load], Expr::Load { index, .. } if operand.across + 1 == index.len());
+    let (mut operands, mut broadcast): (Vec<Operand>, Vec<Operand>) =
+        operands.into_iter().partition(|operand| operand.axis == axis);
     let rows = operands.iter().map(|operand| operand.uses).fold(1.0, f64::max) as i64;
     let width = register_tile(isa, func.elem(operands[0].load), graph.dims.upper(&extents[axis]), rows).1;
+
+    broadcast.retain(|operand| {
+        width > NARROW
+            && is_across_rows(operand)
+            && !facts.free.has_axis(operand.load, axis)
+            && graph.dims.upper(&extents[operand.axis]) >= 64
+    });
+    operands.append(&mut broadcast);
 
     let mut packed = FxHashMap::default();
     for operand in &operands {
@@ -65,6 +78,7 @@ pub fn pack(graph: &mut Graph, node: Node, isa: Isa, fixed: &Fixed, out: &mut Ve
             (0..index.len()).filter(|&k| k != operand.across).partition(summed);
         let order = [&outer[..], &inner, &[operand.across]].concat();
         let copy = transposed(graph, &node, node.inputs[*arg as usize], &order);
+        let width = if operand.axis == axis { width } else { NARROW };
         let layout =
             Layout::Panels { outer: outer.len() as u8, axis: order.len() as u8 - 1, width: width.into() };
         graph.values[copy.outputs[0]].layout = layout;
