@@ -33,6 +33,7 @@ const KERNELS_PER_THREAD: usize = 2;
 const STACK_BYTES: usize = 64 << 20;
 
 /// A pipeline scheduled for one machine and one instruction set.
+#[doc(hidden)]
 pub struct Planned {
     pub graph: Graph,
     pub machine: Machine,

@@ -36,6 +36,6 @@ pub use error::{Error, ErrorKind};
 /// The compiler's stages, for this project's own tests. None of it is stable.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::compiler::{guarded, plan};
+    pub use crate::compiler::{Planned, guarded, plan};
     pub use crate::machine::host::isa as host_isa;
 }

@@ -20,6 +20,7 @@ pub struct Report<'a> {
     schedule: &'a Schedule,
 }
 
+#[doc(hidden)]
 impl Planned {
     pub fn report(&self) -> Report<'_> {
         Report { graph: &self.graph, machine: &self.machine, schedule: &self.schedule }

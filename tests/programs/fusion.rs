@@ -115,8 +115,10 @@ fn a_product_is_a_register_tile_over_panels_however_it_is_written() {
         include_str!("../../benches/forms/matmul.transposed.tg"),
     ];
     for text in forms {
+        let has_loop = |stage: &&Stage| stage.func.iter().any(|(_, expr)| !expr.binders().is_empty());
         let tiles: Vec<_> = stages(text)
             .iter()
+            .filter(has_loop)
             .filter_map(|stage| Some((stage.strategy.rows?.1, stage.strategy.lanes)))
             .collect();
         assert_eq!(tiles, [(6, 16)]);

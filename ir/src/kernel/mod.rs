@@ -109,7 +109,7 @@ pub struct Stage {
     pub slides: bool,
     /// Whether its stores may bypass the caches.
     pub streams: bool,
-    /// Slots to fetch as it goes, at its own subscripts plus these.
+    /// Slots to fetch as it goes, at the subscripts that it will have in the next tile plus these.
     pub prefetch: Vec<(u32, Vec<i64>)>,
 }
 

@@ -16,8 +16,6 @@ use crate::analysis::{self, Facts};
 use crate::rewrite::compact;
 
 const LINE: u64 = 64;
-/// How far ahead a stage fetches, at most, along a row.
-const AHEAD_BYTES: i64 = 2048;
 
 pub(super) fn launch(
     graph: &mut Graph,
@@ -248,7 +246,7 @@ fn pad(shape: &mut [i64], slot: &Slot) {
     }
 }
 
-/// The offset from a stage's subscripts to the elements of `value` that a later tile reads first.
+/// The offset from a stage's subscripts to the elements of `value` that its tile is the first to read.
 fn ahead(
     graph: &Graph,
     draft: &Draft,
@@ -265,21 +263,11 @@ fn ahead(
     {
         return None;
     }
-    let mut moves = false;
-    let mut offsets = Vec::new();
-    for axis in 0..shape.len() {
-        offsets.push(match (tiling.on_grid(needed[axis]), draft.windows[axis]) {
-            (None, None) if (shape[axis] - own[axis]).abs() * 8 <= own[axis] => 0,
-            (Some(w), Some(at)) if Window { lo: at.lo, hi: at.hi, ..w } == at => {
-                let tile = tiling.tile[tiling.order[w.axis]] * w.num / w.den;
-                let step = shape[axis + 1..].iter().product::<i64>() * value.ty.elem.bytes() as i64;
-                let is_last = w.axis + 1 == tiling.order.len();
-                moves |= is_last;
-                w.hi - at.hi
-                    + if is_last { tile * (AHEAD_BYTES / (tile * step).max(1)).clamp(1, 2) } else { 0 }
-            }
-            _ => return None,
-        });
-    }
-    moves.then_some(offsets)
+    let offset = |axis: usize| match (tiling.on_grid(needed[axis]), draft.windows[axis]) {
+        (None, None) if (shape[axis] - own[axis]).abs() * 8 <= own[axis] => Some(0),
+        (Some(w), Some(at)) if Window { lo: at.lo, hi: at.hi, ..w } == at => Some(w.hi - at.hi),
+        _ => None,
+    };
+    let moves = draft.windows.iter().flatten().any(|w| w.axis + 1 == tiling.order.len());
+    (0..shape.len()).map(offset).collect::<Option<_>>().filter(|_| moves)
 }

@@ -360,7 +360,16 @@ impl Stage<'_> {
         } else {
             (None, width.unwrap_or(self.lanes * self.vectors(if terms > 1.0 { 8 } else { 4 })))
         };
-        if !strategy.aligned {
+        if terms > 1.0
+            && length < lanes
+            && product.is_none()
+            && view.conditions.is_empty()
+            && !strategy.flat
+            && !strategy.aligned
+        {
+            // Two overlapping vectors would each wait for their own chain of adds.
+            (strategy.aligned, lanes) = (true, (length.max(1) as u64).next_power_of_two() as i64);
+        } else if !strategy.aligned {
             // The last vector overlaps the one before, so none may be longer than the axis.
             lanes = lanes.min(1 << (length - 2 * view.conditions.len() as i64).max(1).ilog2());
         }

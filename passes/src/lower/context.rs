@@ -59,6 +59,8 @@ pub struct Context<'k> {
     pub plain: Vec<bool>,
     pub sizes: Reg,
     pub bases: FxHashMap<u32, Reg>,
+    /// For each slot that the stage prefetches, its base moved on to the next tile.
+    pub fetched: Vec<Reg>,
     /// The box on each axis, its end excluded. It is not empty.
     pub ranges: Vec<(Reg, Reg)>,
     pub frame: Frame,
@@ -72,6 +74,7 @@ impl<'k> Context<'k> {
         let (mut b, func) = (Builder::new(isa), &stage.func);
         let sizes = b.param();
         let bases = slots(stage).into_iter().map(|slot| (slot, b.param())).collect();
+        let fetched = stage.prefetch.iter().map(|_| b.param()).collect();
         let range = |(window, extent): (&Option<_>, &Size)| match window {
             Some(_) => (b.param(), b.param()),
             None => (b.word(0), Linear::size(&mut b, sizes, extent).word(&mut b)),
@@ -82,7 +85,22 @@ impl<'k> Context<'k> {
         let frame = Frame { view, lanes: 1, count: None, active: None, rows: 0..1 };
         let (plain, vars, scopes) =
             (analysis::index_like(func), vec![Vec::new(); func.var_count()], vec![Scope::default()]);
-        Context { b, kernel, stage, func, dims, free, plain, sizes, bases, ranges, frame, vars, scopes }
+        Context {
+            b,
+            kernel,
+            stage,
+            func,
+            dims,
+            free,
+            plain,
+            sizes,
+            bases,
+            fetched,
+            ranges,
+            frame,
+            vars,
+            scopes,
+        }
     }
 
     /// The function with these variables across the lanes. See [`Lanes::of`].

@@ -33,7 +33,9 @@ pub fn lower(kernel: &Kernel, dims: &Dims, isa: Isa) -> Program {
     }
     let tiles = nest.b.begin_loop(first, end, 1, &[], true);
     let tile = nest.locate(tiles.counter, first);
-    kernel.stages.iter().for_each(|stage| nest.stage(stage, &tile));
+    let next = nest.b.word_imm(WordOp::Add, tiles.counter, 1);
+    let next = nest.locate(next, first);
+    kernel.stages.iter().for_each(|stage| nest.stage(stage, &tile, &next));
     nest.b.end_loop(tiles, &[]);
     if kernel.stages.iter().any(|stage| stage.streams) {
         let mut fence = Builder::new(isa);
@@ -133,13 +135,24 @@ impl Nest<'_> {
         Linear::of(&self.b, self.scratch).plus(offset as i64).add(&skipped, -1).word(&mut self.b)
     }
 
-    fn stage(&mut self, stage: &Stage, tile: &Tile) {
+    fn stage(&mut self, stage: &Stage, tile: &Tile, next: &Tile) {
         let mut args = vec![self.sizes];
         args.extend(
             context::slots(stage).into_iter().map(|slot| self.base(slot, tile)).collect::<Vec<Reg>>(),
         );
         let mut runs = tile.is_new[stage.level()];
-        let windows = self.windows(stage, tile);
+        let (windows, ahead) = (self.windows(stage, tile), self.windows(stage, next));
+        for (slot, offsets) in &stage.prefetch {
+            let step = |axis: usize| {
+                let start = |ends: Option<(Reg, Reg)>| {
+                    ends.map_or(Linear::default(), |ends| Linear::of(&self.b, ends.0))
+                };
+                start(ahead[axis]).add(&start(windows[axis]), -1).plus(offsets[axis])
+            };
+            let (steps, base) = ((0..offsets.len()).map(step).collect(), self.base(*slot, tile));
+            let skipped = memory::offset(&mut self.b, self.sizes, &self.kernel.slots[*slot as usize], steps);
+            args.push(Linear::of(&self.b, base).add(&skipped, 1).word(&mut self.b));
+        }
         for (axis, (ends, extent)) in windows.into_iter().zip(&stage.extents).enumerate() {
             let (mut lo, mut hi) =
                 (self.b.word(0), Linear::size(&mut self.b, self.sizes, extent).word(&mut self.b));

@@ -35,11 +35,12 @@ impl Context<'_> {
     }
 
     pub fn prefetch(&mut self) {
-        for (slot, offsets) in &self.stage.prefetch {
+        for ((slot, _), ahead) in self.stage.prefetch.iter().zip(self.fetched.clone()) {
+            let moved = Linear::of(&self.b, ahead).add(&Linear::of(&self.b, self.bases[slot]), -1);
             let bytes =
                 i64::from(self.frame.lanes) * self.kernel.slots[*slot as usize].ty.elem.bytes() as i64;
             for row in self.frame.rows.clone() {
-                let first = self.own_location(*slot, row, offsets).first;
+                let first = self.own_location(*slot, row, &[]).first.add(&moved, 1);
                 for skipped in (0..bytes).step_by(LINE as usize) {
                     let address = first.clone().plus(skipped).address(&mut self.b);
                     self.b.inst(Inst::Prefetch(address, 2));
