@@ -117,3 +117,22 @@ fn the_interpreter_calls_extern_tasks_once_and_falls_back_to_their_bodies() {
     assert_eq!(interpreter.run(&inputs), Ok(vec![tensor(Elem::I32, &[2], [4, 10])]));
     assert_eq!(calls.get(), 2);
 }
+
+#[test]
+fn sums_down_the_columns_of_a_large_matrix_are_right() {
+    const ROWS: usize = 1031;
+    const COLUMNS: usize = 523;
+    let text = format!(
+        "pipeline columns(x: f32[{ROWS} * {COLUMNS}]) -> (total: f32[{COLUMNS}], at: i32[{COLUMNS}]) {{
+            @keep let m[r < {ROWS}, c < {COLUMNS}] = x[r * {COLUMNS} + c];
+            let total[c] = sum[r](m[r, c]);
+            let at[c] = argmax[r](m[r, c]);
+        }}"
+    );
+    let x: Vec<_> = (0..ROWS * COLUMNS).map(|at| (at * at % 1009) as f64).collect();
+    let column = |c: usize| x.iter().skip(c).step_by(COLUMNS).copied();
+    let first_best = |c| column(c).enumerate().min_by(|a, b| b.1.total_cmp(&a.1)).map(|best| best.0);
+    let totals = (0..COLUMNS).map(|c| column(c).sum());
+    let expected = totals.chain((0..COLUMNS).map(|c| first_best(c).unwrap() as f64)).collect();
+    check(&text, vec![(x, expected)], 0.0);
+}

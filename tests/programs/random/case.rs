@@ -100,6 +100,10 @@ impl Case {
                 None => cast(elem, Scalar::f64(float(&mut rng, num, style))),
             };
             tensor.set(at, value);
+            if elem == Elem::Bool && style == 0 {
+                // Any byte but 0 is true.
+                tensor.bytes[at] *= rng.choice([1, 2, 128, 255]).unwrap();
+            }
         }
         tensor
     }

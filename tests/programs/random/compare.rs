@@ -104,7 +104,8 @@ fn tensors(name: &str, found: &Tensor, expected: &Tensor, num: Num) -> Result<()
     if found.bytes == expected.bytes {
         return Ok(());
     }
-    if found.elem == Elem::Bool && found.bytes.iter().any(|&byte| byte > 1) {
+    let is_tidy = |tensor: &Tensor| tensor.bytes.iter().all(|&byte| byte <= 1);
+    if found.elem == Elem::Bool && is_tidy(expected) && !is_tidy(found) {
         return Err(format!("`{name}` has a bool that is neither 0 nor 1"));
     }
     let gap = |a: Scalar, b: Scalar| a.as_float().zip(b.as_float()).map(|(a, b)| (a - b).abs());

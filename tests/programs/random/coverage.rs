@@ -50,6 +50,7 @@ const FORMS: [&str; 37] = [
 ];
 
 const STRIP_OPERATIONS: &str = "Const LoadWord Splat Extract Any Iota Broadcast Part Gather Fma Select Convert ConvertU Bitcast \
+    ConvertHalf Saturate \
     Word(Add Word(Sub Word(Mul Word(Div Word(Min Word(Max Word(And Word(Or Word(Xor Word(Shl Word(Sar Word(Lt Word(Eq \
     Unary(Sqrt Unary(Floor Unary(Ceil Unary(Round Unary(Trunc Unary(Abs \
     Binary(Add Binary(Sub Binary(Mul Binary(Div Binary(Min Binary(Max Binary(MinU Binary(MaxU Binary(MulHi Binary(MulHiU \

@@ -42,6 +42,25 @@ impl Generator {
         }
     }
 
+    /// Counts or sums every element of a tensor into a few bins.
+    pub(super) fn histogram(&mut self) {
+        let source = self.source(true);
+        let (scope, binders) = self.bind(&self.scope.exact(), &source.shape);
+        let (elem, bins) = (self.number_elem(), self.range(1..=40));
+        let (Some(other), true) = (self.data_index(&scope), source.num.get().is_exact()) else { return };
+        let key = format!("i32({})", source.at("", &self.axes(&scope)).text);
+        let (mut shape, mut at) = (vec![Extent::literal(bins)], vec![format!("{key} % {} - 1", bins + 2)]);
+        if self.one_in(3) {
+            shape.push(Extent::literal(3));
+            at.push(self.pick(&[other, format!("({}) % 3", self.affine(&scope))]));
+        }
+        let (term, total) = self.expr(&scope, elem, 0).small().term(&scope, count(&source.shape));
+        let var = self.declare(self.name("v"), &term.clone().with(total.plus(Num::SMALL)), shape, 0);
+        var.role.set(Role::Var);
+        self.line(format!("var {}: {} = 1;", var.name, var.port().ty), &[]);
+        self.line(format!("{}[{}] += {} for {binders};", var.name, list(at), term.text), &[]);
+    }
+
     /// Updates sub-tensors of a variable from others of it, as a blocked algorithm does.
     pub(super) fn tiles(&mut self) {
         let grid: Vec<_> = (0..self.range(1..=2)).map(|_| Extent::literal(self.range(2..=3))).collect();

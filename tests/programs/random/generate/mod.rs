@@ -181,7 +181,8 @@ pub fn generate(seed: u64) -> Case {
     let (is_exact, has_per_run) = (seed.is_multiple_of(2), rng.u32(..3) == 0);
     let (first, second, most_points): (&[usize], &[usize], _) = match rng.u32(..50) {
         0 => (&LONG_SIZES, &[1, 2, 3], 300_000),
-        1..8 => (&LARGE_SIZES, &LARGE_SIZES, 120_000),
+        1 => (&[300, 521, 1031], &[17, 40, 67], 100_000),
+        2..8 => (&LARGE_SIZES, &LARGE_SIZES, 120_000),
         8..16 => (&LARGE_SIZES, &SIZES, 20_000),
         16..24 => (&SIZES, &LARGE_SIZES, 20_000),
         _ => (&SIZES, &SIZES, 6_000),
@@ -226,6 +227,7 @@ impl Generator {
         }
         self.input(self.any_elem(), self.shape(0..=2));
         let main = match self.range(0..=7) {
+            0 if self.one_in(3) => self.shape(5..=7),
             0 | 1 => self.shape(1..=4),
             2 => self.affordable([&self.extents[..2], &[Extent::literal(self.range(2..=4))]].concat()),
             3 => self.affordable([&self.extents[2..], &self.extents[..2]].concat()),
@@ -234,7 +236,8 @@ impl Generator {
         self.input(self.usual, main);
         // Some programs keep to one family of statements, so that long chains of it are fused.
         let family = self.one_in(2).then(|| self.range(0..=2));
-        for _ in 0..self.range(1..=5) {
+        let is_long = self.most_points < 100_000 && self.one_in(12);
+        for _ in 0..self.range(if is_long { 8..=18 } else { 1..=5 }) {
             match family.filter(|_| !self.one_in(5)) {
                 Some(0) => self.stencil(),
                 Some(1) => self.rows(),
@@ -253,7 +256,7 @@ impl Generator {
     }
 
     fn statement(&mut self) {
-        match self.range(0..=26) {
+        match self.range(0..=29) {
             0..4 => self.map(),
             4..7 => self.stencil(),
             7..9 => self.rows(),
@@ -265,6 +268,9 @@ impl Generator {
             19 => self.tuple(),
             24 | 25 => self.unbounded(),
             26 => self.tiles(),
+            27 => self.lookup(),
+            28 => self.regroup(),
+            29 => self.histogram(),
             _ if self.is_in_task || self.nesting > 1 => self.map(),
             20 => self.call(),
             _ => self.control(),

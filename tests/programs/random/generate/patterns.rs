@@ -57,7 +57,7 @@ impl Window {
 
 impl Generator {
     /// The type to compute with the elements of a tensor in.
-    fn working_elem(&self, tensor: &Tensor) -> Elem {
+    pub(super) fn working_elem(&self, tensor: &Tensor) -> Elem {
         let is_number = tensor.elem.is_float() || tensor.elem.is_int();
         let keeps = !tensor.num.get().is_exact() || (is_number && !self.one_in(4));
         if keeps { tensor.elem } else { self.number_elem() }

@@ -2,11 +2,87 @@
 
 use tegula_ir::scalar::Elem;
 
-use super::{Binder, Extent, Generator, Scope, Tensor, Value};
+use super::{Binder, Extent, Generator, Scope, Tensor, Value, count, list};
 
 pub const MODES: [&str; 4] = [".clamp", ".zero", ".mirror", ".wrap"];
 
 impl Generator {
+    /// Reads a table by subscripts that are proved from their type or from a constant's values.
+    pub(super) fn lookup(&mut self) {
+        let (source, length) = (self.source(true), self.pick(&[2, 4, 8, 9, 16, 32, 256]));
+        let table = self.fresh(self.any_elem(), vec![Extent::literal(length)]);
+        let order = self.name("K");
+        let places = list(self.shuffled((0..length.min(16)).collect()));
+        self.items.borrow_mut().push(format!("const {order} = [{places}];"));
+        self.define(source.shape.clone(), |this, scope| {
+            let key = match source.num.get().is_exact() && !this.one_in(4) {
+                true => source.at("", &this.axes(scope)).text,
+                false => format!("i32({})", this.affine(scope)),
+            };
+            let index = match this.range(0..=2) {
+                0 => format!("{order}.wrap[i32({key})]"),
+                _ if length == 256 => format!("u8({key})"),
+                1 => format!("clamp(i32({key}), 0, {})", length - 1),
+                _ => format!("u32({key}) % {length}"),
+            };
+            if scope.allows(table.num.get()) {
+                table.at("", &[index])
+            } else {
+                Value::new(format!("i32({index})"), Elem::I32)
+            }
+        });
+    }
+
+    /// Splits an axis in two or joins two by arithmetic on subscripts, or correlates along one.
+    pub(super) fn regroup(&mut self) {
+        let source = self.source(false);
+        let (axis, by) = (self.range(0..=source.shape.len() - 1), self.range(2..=4));
+        let (extent, mut shape) = (source.shape[axis].clone(), source.shape.clone());
+        let next =
+            source.shape.get(axis + 1).filter(|next| next.is_never_empty() && extent.is_fixed).cloned();
+        let kind = self.range(0..=2);
+        match (kind, &next) {
+            (0, Some(next)) if !extent.text.contains(' ') => {
+                shape.splice(axis..axis + 2, [extent.derived("*", next.max, extent.max * next.max)]);
+                self.define(shape, |this, scope| {
+                    let mut at = this.axes(scope);
+                    at.splice(
+                        axis..=axis,
+                        ["/", "%"].map(|op| format!("{} {op} {}", at[axis], next.max)).to_vec(),
+                    );
+                    source.at("", &at)
+                })
+            }
+            (1, _) if shape.len() < 6 => {
+                let parts =
+                    self.shuffled(vec![extent.derived("/", by, extent.max / by), Extent::literal(by)]);
+                let is_swapped = parts[0] == Extent::literal(by);
+                shape.splice(axis..=axis, parts);
+                self.define(shape, |this, scope| {
+                    let mut at = this.axes(scope);
+                    let (high, low) =
+                        (&at[axis + usize::from(is_swapped)], &at[axis + usize::from(!is_swapped)]);
+                    let joined = format!("{by} * {high} + {low}");
+                    at.splice(axis..axis + 2, [joined]);
+                    source.at("", &at)
+                })
+            }
+            _ if count(&shape) * self.scope.points * extent.max > 8 * self.most_points
+                || extent.text.contains(' ') =>
+            {
+                return;
+            }
+            _ => self.define(shape, |this, scope| {
+                let (mut at, lag, elem) = (this.axes(scope), this.name("k"), this.working_elem(&source));
+                let binder = format!("{lag} < {} - {}", extent.text, at[axis]);
+                let ahead = format!("{} + {lag}", std::mem::replace(&mut at[axis], lag.clone()));
+                let near = source.at("", &at).cast(elem);
+                at[axis] = ahead;
+                this.reduce(scope, &binder, near.mul(scope, source.at("", &at).cast(elem)), extent.max, false)
+            }),
+        };
+    }
+
     /// A read of some tensor of this type, if there is one that can be read here.
     pub(super) fn load(&self, scope: &Scope, suits: impl Fn(Elem) -> bool) -> Option<Value> {
         let broadcasts =
