@@ -38,4 +38,5 @@ pub use error::{Error, ErrorKind};
 pub mod internal {
     pub use crate::compiler::{Planned, guarded, plan};
     pub use crate::machine::host::isa as host_isa;
+    pub use crate::machine::resolve as target;
 }

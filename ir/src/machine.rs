@@ -131,6 +131,10 @@ impl Device {
         self.cache_gb_per_s.unwrap_or([3.0, 1.5, 0.8].map(|share| share * self.gflops))
     }
 
+    pub fn runs_kernels(&self) -> bool {
+        self.is_cpu() || self.is_gpu()
+    }
+
     /// Whether an attribute that says `word` means this device.
     pub fn answers_to(&self, word: &str) -> bool {
         self.name == word || self.kind == word

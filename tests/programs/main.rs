@@ -7,4 +7,5 @@ mod paths;
 mod pitfalls;
 mod random;
 mod realistic;
+mod schedules;
 mod worked;

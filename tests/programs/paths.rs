@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::LazyLock;
 
+use tegula::internal::{Planned, plan};
 use tegula_backends::{assemble, cpu};
 use tegula_ir::graph::{Graph, Layout};
 use tegula_ir::interpret::{self, Interpreter};
@@ -135,6 +136,44 @@ pub fn numbers(tensor: &Tensor) -> Vec<f64> {
     tensor.iter().map(|value| f64::from_bits(cast(Elem::F64, value).bits)).collect()
 }
 
+/// Generates and loads a plan's code, and shows each kernel's strips to `inspect`.
+pub fn load(
+    planned: &Planned,
+    weights: &[Tensor],
+    inspect: impl Fn(&strip::Program),
+) -> Result<Plan, tegula::Error> {
+    let mut code = Vec::new();
+    for (_, kernel) in planned.kernels.iter() {
+        let program = planned.lower(kernel)?;
+        inspect(&program);
+        code.push(cpu::compile(&program, planned.isa).unwrap());
+    }
+    let section = assemble::section(
+        &planned.graph,
+        &planned.machine,
+        &planned.schedule,
+        &planned.kernels,
+        &code,
+        planned.isa,
+    );
+    let weights = planned.graph.weights.iter().zip(weights).map(|(weight, tensor)| WeightData {
+        file: None,
+        key: weight.key.clone(),
+        elem: assemble::elem(tensor.elem),
+        shape: tensor.shape.iter().map(|&extent| extent as u64).collect(),
+        bytes: &tensor.bytes,
+    });
+    let contents = Contents {
+        signature: assemble::signature(&planned.graph),
+        sections: vec![section],
+        recipe: Vec::new(),
+        weights: weights.collect(),
+        beside: None,
+    };
+    // SAFETY: the compiler has just made these bytes.
+    Ok(unsafe { Plan::from_bytes(&tegula_plan::write(&contents).plan) }?)
+}
+
 impl Trial {
     pub fn interpret(&self) -> Result<Vec<Outcome>, String> {
         let mut interpreter =
@@ -156,10 +195,30 @@ impl Trial {
     /// Compiles, and runs on one thread and on three, which must give the same bits. Shows each
     /// kernel's strips to `inspect`.
     pub fn execute(&self, path: Path, inspect: impl Fn(&strip::Program)) -> Result<Vec<Outcome>, String> {
+        let mut graph = self.graph.clone();
+        for &input in graph.inputs.iter().filter(|_| path.setting == Setting::Pitched) {
+            if graph.values[input].ty.shape.len() > 1 {
+                graph.values[input].layout =
+                    Layout::Pitched(graph.dims.given(&format!("{input}.pitch"), 1 << 30));
+            }
+        }
+        self.execute_as(|| plan(graph, path.machine(), path.isa, &path.options()), inspect)
+    }
+
+    /// The same for any machine, with this CPU's best instruction set.
+    pub fn execute_for(&self, machine: Machine, options: &Options) -> Result<Vec<Outcome>, String> {
+        self.execute_as(|| plan(self.graph.clone(), machine, tegula::internal::host_isa(), options), |_| ())
+    }
+
+    fn execute_as(
+        &self,
+        planned: impl FnOnce() -> Result<Planned, tegula::Error>,
+        inspect: impl Fn(&strip::Program),
+    ) -> Result<Vec<Outcome>, String> {
         static RUNTIMES: LazyLock<[Runtime; 2]> =
             LazyLock::new(|| [1, 3].map(|n| Runtime::builder().threads(n).build()));
-        let plan =
-            tegula::internal::guarded(|| self.compile(path, inspect)).map_err(|error| error.to_string())?;
+        let plan = tegula::internal::guarded(|| load(&planned()?, &self.weights, inspect));
+        let plan = plan.map_err(|error| error.to_string())?;
         let (alone, shared) = (self.run(&plan, &RUNTIMES[0], true)?, self.run(&plan, &RUNTIMES[1], false)?);
         let is_same = |(a, b): (&Outcome, &Outcome)| {
             a.states == b.states && a.outputs.as_ref().ok() == b.outputs.as_ref().ok()
@@ -169,48 +228,6 @@ impl Trial {
         } else {
             Err("one thread and three give different bits".into())
         }
-    }
-
-    fn compile(&self, path: Path, inspect: impl Fn(&strip::Program)) -> Result<Plan, tegula::Error> {
-        let mut graph = self.graph.clone();
-        for &input in graph.inputs.iter().filter(|_| path.setting == Setting::Pitched) {
-            if graph.values[input].ty.shape.len() > 1 {
-                graph.values[input].layout =
-                    Layout::Pitched(graph.dims.given(&format!("{input}.pitch"), 1 << 30));
-            }
-        }
-        let signature = assemble::signature(&graph);
-        let planned = tegula::internal::plan(graph, path.machine(), path.isa, &path.options())?;
-        let mut code = Vec::new();
-        for (_, kernel) in planned.kernels.iter() {
-            let program = planned.lower(kernel)?;
-            inspect(&program);
-            code.push(cpu::compile(&program, path.isa).unwrap());
-        }
-        let section = assemble::section(
-            &planned.graph,
-            &planned.machine,
-            &planned.schedule,
-            &planned.kernels,
-            &code,
-            path.isa,
-        );
-        let weights = self.graph.weights.iter().zip(&self.weights).map(|(weight, tensor)| WeightData {
-            file: None,
-            key: weight.key.clone(),
-            elem: assemble::elem(tensor.elem),
-            shape: tensor.shape.iter().map(|&extent| extent as u64).collect(),
-            bytes: &tensor.bytes,
-        });
-        let contents = Contents {
-            signature,
-            sections: vec![section],
-            recipe: Vec::new(),
-            weights: weights.collect(),
-            beside: None,
-        };
-        // SAFETY: the compiler has just made these bytes.
-        Ok(unsafe { Plan::from_bytes(&tegula_plan::write(&contents).plan) }?)
     }
 
     fn run(&self, plan: &Plan, runtime: &Runtime, is_guarded_above: bool) -> Result<Vec<Outcome>, String> {

@@ -186,6 +186,11 @@ pub struct Facts {
 
 impl Facts {
     pub fn of(dims: &mut Dims, func: &Func, bounds: &mut Bounds) -> Facts {
+        Facts::within(dims, func, bounds, &vec![i64::MAX; func.var_count()])
+    }
+
+    /// `longest` is the most rounds that each binder is taken to make, whatever its ends.
+    fn within(dims: &mut Dims, func: &Func, bounds: &mut Bounds, longest: &[i64]) -> Facts {
         let free = FreeVars::of(func);
         let limits =
             func.iter()
@@ -204,7 +209,8 @@ impl Facts {
             let mut weight = free.get(e).iter().map(|var| var_weights[var.index()]).fold(1.0, f64::max);
             weights[e.index()] = weight;
             for binder in expr.binders() {
-                rounds[binder.var.index()] = bounds.max_length(func, dims, binder.start, binder.end) as f64;
+                let length = bounds.max_length(func, dims, binder.start, binder.end);
+                rounds[binder.var.index()] = length.min(longest[binder.var.index()]) as f64;
                 weight *= rounds[binder.var.index()];
                 var_weights[binder.var.index()] = weight;
             }
@@ -217,7 +223,18 @@ impl Facts {
 
     pub fn of_node(graph: &mut Graph, node: &Node) -> Facts {
         let mut bounds = bounds(&graph.dims, func(node), extents(graph, node));
-        Facts::of(&mut graph.dims, func(node), &mut bounds)
+        // A binder that subscripts an axis with no mode was proved to stay on it, perhaps from the range
+        // of a loop's counter, which the node no longer shows.
+        let mut longest = vec![i64::MAX; func(node).var_count()];
+        for (_, arg, mode, index) in loads(func(node)) {
+            let value = &graph.values[node.inputs[arg]];
+            for (&e, extent) in index.iter().zip(&value.ty.shape) {
+                if let (Expr::Var(var), None, 0) = (&func(node)[e], mode, value.unbounded) {
+                    longest[var.index()] = longest[var.index()].min(graph.dims.upper(extent).max(1));
+                }
+            }
+        }
+        Facts::within(&mut graph.dims, func(node), &mut bounds, &longest)
     }
 
     pub fn weight(&self, e: ExprId) -> f64 {

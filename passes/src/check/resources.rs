@@ -48,7 +48,7 @@ pub fn check(
             }
             continue;
         }
-        let able = matches!(step.action, Action::Call(_)) || device.is_cpu() || device.is_gpu();
+        let able = matches!(step.action, Action::Call(_)) || device.runs_kernels();
         require(able, || fault("is on a device that runs only extern tasks"))?;
         require(is_within(schedule, step, memory), || fault("names a buffer outside its device's memory"))?;
         require(!step.workers.is_empty() && step.workers.is_sorted_by(|a, b| a < b), || {

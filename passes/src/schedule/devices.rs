@@ -3,6 +3,7 @@
 use rustc_hash::FxHashSet;
 use smallvec::{SmallVec, smallvec};
 use tegula_ir::attrs::Attrs;
+use tegula_ir::graph::Span;
 use tegula_ir::machine::{Device, DeviceId, Machine};
 use tegula_ir::schedule::Action;
 
@@ -52,27 +53,34 @@ pub fn allowed(task: &Task, machine: &Machine, kernels: Devices) -> DeviceList {
 
 /// Warnings about attributes that `machine` cannot honour, each once.
 pub fn review(tasks: &[Task], machine: &Machine) -> Result<Vec<Problem>, Problem> {
+    fn gather<'a>(tasks: &'a [Task], in_call: bool, all: &mut Vec<(&'a Task, bool)>) {
+        for task in tasks {
+            all.push((task, in_call));
+            let in_call = in_call || matches!(task.action, Action::Call(_));
+            task.bodies.iter().for_each(|body| gather(body, in_call, all));
+        }
+    }
     let mut all = Vec::new();
-    tasks.iter().for_each(|task| task.walk(&mut |task| all.push(task)));
+    gather(tasks, false, &mut all);
     let names: Vec<&str> = machine.devices.values().map(|device| device.name.as_str()).collect();
     let known = |word: &str| machine.devices.values().any(|device| device.answers_to(word));
     let (mut warnings, mut seen) = (Vec::new(), FxHashSet::default());
-    let mut warn = |span, word: &String, effect: &str| {
-        if seen.insert((span, word.clone())) {
-            let message = format!(
-                "the target `{}` has no device named `{word}` or of that kind, so {effect}",
-                machine.name
-            );
-            warnings.push(Problem {
-                span: Some(span),
-                message,
-                notes: vec![format!("its devices: {}", names.join(", "))],
-            });
+    let mut warn = |span: Span, message: String| {
+        if seen.insert((span, message.clone())) {
+            let notes = vec![format!("the devices of `{}`: {}", machine.name, names.join(", "))];
+            warnings.push(Problem { span: Some(span), message, notes });
         }
     };
-    for task in all {
-        if let Some((on, span)) = task.attrs.on.as_ref().filter(|(on, _)| !known(on)) {
-            warn(*span, on, "the CPU takes this");
+    let absent = |word: &str| format!("the target has no device named `{word}` or of that kind");
+    let computes =
+        |word: &str| machine.devices.values().any(|device| device.answers_to(word) && device.runs_kernels());
+    for (task, in_call) in all {
+        match &task.attrs.on {
+            Some((on, span)) if !known(on) => warn(*span, format!("{}, so the CPU takes this", absent(on))),
+            Some((on, span)) if matches!(task.action, Action::Run(_)) && !in_call && !computes(on) => {
+                warn(*span, format!("`{on}` runs only extern tasks, so the CPU takes this"));
+            }
+            _ => {}
         }
         let Some(cost) = &task.attrs.cost else { continue };
         for (word, ns) in &cost.times {
@@ -80,7 +88,7 @@ pub fn review(tasks: &[Task], machine: &Machine) -> Result<Vec<Problem>, Problem
                 let message = format!("a cost may be at most {}s", LONGEST_NS / 1_000_000_000);
                 return Err(Problem { span: Some(cost.span), message, notes: Vec::new() });
             } else if !known(word) {
-                warn(cost.span, word, "this cost is not used");
+                warn(cost.span, format!("{}, so this cost is not used", absent(word)));
             }
         }
     }

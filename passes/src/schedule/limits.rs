@@ -58,7 +58,10 @@ pub fn overflow(schedule: &Schedule, machine: &Machine) -> Option<Problem> {
         buffers.extend(at_peak(schedule, phase, memory));
         buffers.sort_by_key(|&buffer| Reverse(schedule.buffers[buffer].bytes));
         let mut notes = vec!["needed at the peak:".to_string()];
-        for buffer in buffers.iter().take(LISTED).map(|&buffer| &schedule.buffers[buffer]) {
+        let listed = buffers
+            .partition_point(|&buffer| schedule.buffers[buffer].bytes > needed / 1000)
+            .clamp(1, LISTED);
+        for buffer in buffers.iter().take(listed).map(|&buffer| &schedule.buffers[buffer]) {
             notes.push(format!(
                 "{:>10}  {} ({})",
                 Bytes(buffer.bytes).to_string(),
@@ -67,7 +70,7 @@ pub fn overflow(schedule: &Schedule, machine: &Machine) -> Option<Problem> {
             ));
         }
         notes.extend(
-            (buffers.len() > LISTED).then(|| format!("and {} smaller buffers", buffers.len() - LISTED)),
+            (buffers.len() > listed).then(|| format!("and {} smaller buffers", buffers.len() - listed)),
         );
         let (name, target) = (&described.name, &machine.name);
         let message = format!(

@@ -33,7 +33,9 @@ use tegula_ir::size::Dims;
 use tegula_ir::target::Isa;
 
 use buffers::Program;
+use memory::Reuse;
 use modes::Site;
+use place::Placement;
 use regions::Partition;
 use search::Routes;
 use steps::Drafter;
@@ -152,32 +154,55 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    /// The first schedule that fits and is on time, giving up the objective and then the GPUs to get one.
+    /// The best schedule that fits and is on time, giving up on the GPUs if their memory is too small.
     fn within_limits(&self, program: &Program) -> Result<Schedule, Problem> {
-        let (mut late, mut full) = (None, None);
-        let other =
-            if self.options.objective == Objective::Time { Objective::Memory } else { Objective::Time };
-        let without_gpus = (self.options.devices == Devices::Auto).then_some(Devices::Cpu);
-        for devices in [self.options.devices].into_iter().chain(without_gpus) {
-            for objective in [self.options.objective, other] {
-                let options = Options { objective, devices, ..self.options };
-                let schedule = Planner { options, ..*self }.plan(program);
-                if let Some(problem) = limits::overflow(&schedule, self.machine) {
-                    if full.is_none() || (objective, devices) == (Objective::Memory, self.options.devices) {
-                        full = Some(problem);
-                    }
-                    continue;
-                }
-                let Some(problem) = limits::missed_deadline(&schedule, self.machine) else {
-                    return Ok(schedule);
-                };
-                if objective == Objective::Time {
-                    return Err(problem);
-                }
-                late.get_or_insert(problem);
+        let is_bounded =
+            |device: &Device| device.is_gpu() && self.machine.memories[device.memory].bytes.is_some();
+        let has_gpu = self.options.devices == Devices::Auto && self.machine.devices.values().any(is_bounded);
+        let options = Options { devices: Devices::Cpu, ..self.options };
+        self.trade(program).or_else(|problem| match has_gpu {
+            true => Planner { options, ..*self }.trade(program).map_err(|_| problem),
+            false => Err(problem),
+        })
+    }
+
+    /// Trades time for memory, or memory for time, only as far as capacities and deadlines require.
+    fn trade(&self, program: &Program) -> Result<Schedule, Problem> {
+        let fault = |schedule: &Schedule| {
+            limits::overflow(schedule, self.machine)
+                .or_else(|| limits::missed_deadline(schedule, self.machine))
+        };
+        let is_full = |schedule: &Schedule| limits::overflow(schedule, self.machine).is_some();
+        let is_late = |schedule: &Schedule| limits::missed_deadline(schedule, self.machine).is_some();
+        let fastest = || self.realise(program, self.placements(program, Objective::Time), Reuse::WhenIdle);
+        if self.options.objective == Objective::Time {
+            let schedule = fastest();
+            if !is_full(&schedule) {
+                return fault(&schedule).map_or(Ok(schedule), Err);
             }
         }
-        Err(late.or(full).expect("an attempt that fails says why"))
+
+        let placements = self.placements(program, Objective::Memory);
+        let with_slack =
+            |steps: u32| self.realise(program, placements.clone(), Reuse::InOrder { slack: steps });
+        let tightest = with_slack(0);
+        if is_full(&tightest) || (self.options.objective == Objective::Memory && !is_late(&tightest)) {
+            return fault(&tightest).map_or(Ok(tightest), Err);
+        }
+        // More slack takes more memory and less time. Transfers are steps too, so it can pass the tasks.
+        let slacks: Vec<u32> = (0..=4 * self.task_count as u32).collect();
+        let schedule = match self.options.objective {
+            Objective::Time => {
+                with_slack(slacks[1..].partition_point(|&slack| !is_full(&with_slack(slack))) as u32)
+            }
+            Objective::Memory => {
+                match slacks.get(slacks.partition_point(|&slack| is_late(&with_slack(slack)))) {
+                    Some(&slack) => with_slack(slack),
+                    None => fastest(),
+                }
+            }
+        };
+        fault(&schedule).map_or(Ok(schedule), Err)
     }
 
     /// A warning if a deadline would be missed with the CPU standing in for every device that it can.
@@ -190,8 +215,10 @@ impl Planner<'_> {
         if !replaceable || schedule.main.block.steps.iter().all(|step| step.deadline_ns.is_none()) {
             return None;
         }
-        let options = Options { objective: Objective::Time, devices: Devices::Cpu, ..self.options };
-        let fallback = Planner { options, fallback: true, ..*self }.plan(program);
+        let planner =
+            Planner { options: Options { devices: Devices::Cpu, ..self.options }, fallback: true, ..*self };
+        let fallback =
+            planner.realise(program, planner.placements(program, Objective::Time), Reuse::WhenIdle);
         let problem = limits::missed_deadline(&fallback, self.machine)?;
         Some(Problem {
             message: format!("if the plan falls back to the CPU, {}", problem.message),
@@ -199,18 +226,32 @@ impl Planner<'_> {
         })
     }
 
-    fn plan(&self, program: &Program) -> Schedule {
-        let mut drafter = Drafter::new(self);
-        let mut phase = |tasks: &[Task], only, upload| {
-            let site = Site { memory: self.machine.host(), only, outermost: true, charged: None };
-            let placement = self.place(tasks, site, &|storage| self.storages[storage].role == TEMP);
-            let lower_bound = placement.lower_bound;
-            let drafts = drafter.phase(tasks, placement, site, upload);
-            memory::lay_out(drafts, &mut drafter.buffers, self.machine, &self.options, lower_bound)
-        };
+    /// For `main`, `init` and `prepare`. Only `main` is a run, with deadlines and other devices.
+    fn placements(&self, program: &Program, objective: Objective) -> [Placement; 3] {
+        let planner = Planner { options: Options { objective, ..self.options }, ..*self };
         let cpu = Some(self.machine.host_cpu());
-        let main = phase(&program.main, None, false);
-        let (init, prepare) = (phase(&program.init, cpu, false), phase(&program.prepare, cpu, true));
+        [(&program.main, None), (&program.init, cpu), (&program.prepare, cpu)].map(|(tasks, only)| {
+            let site = Site { memory: self.machine.host(), only, outermost: true, charged: None };
+            planner.place(tasks, site, &|storage| self.storages[storage].role == TEMP)
+        })
+    }
+
+    fn realise(&self, program: &Program, [main, init, prepare]: [Placement; 3], reuse: Reuse) -> Schedule {
+        let mut drafter = Drafter::new(self);
+        let mut phase = |tasks: &[Task], placement: Placement, upload| {
+            let lower_bound = placement.lower_bound;
+            let drafts = drafter.phase(tasks, placement, upload);
+            memory::lay_out(
+                drafts,
+                &mut drafter.buffers,
+                self.machine,
+                self.options.effort,
+                reuse,
+                lower_bound,
+            )
+        };
+        let (main, init) = (phase(&program.main, main, false), phase(&program.init, init, false));
+        let prepare = phase(&program.prepare, prepare, true);
         let undo_bytes = logged_bytes(&program.main, self.storages);
         Schedule { buffers: drafter.buffers, prepare, init, main, undo_bytes }
     }

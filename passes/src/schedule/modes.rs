@@ -23,12 +23,20 @@ pub struct Site {
     pub memory: MemoryId,
     /// The one device that runs all of it, working in that memory.
     pub only: Option<DeviceId>,
-    /// Whether it is a whole phase, so that its times count from the start of a run.
+    /// Whether it is a whole phase.
     pub outermost: bool,
     /// A `@cost` group whose time is already charged to a task around it.
     pub charged: Option<u32>,
 }
 
+impl Site {
+    /// Whether its times count from the start of a run, so that deadlines apply.
+    pub fn is_timed(self) -> bool {
+        self.outermost && self.only.is_none()
+    }
+}
+
+#[derive(Clone)]
 pub struct Variant {
     pub mode: Mode,
     /// Whether its time follows from its bodies'.

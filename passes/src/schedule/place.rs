@@ -12,7 +12,9 @@ use super::task::{Hazards, Task};
 use super::{Objective, Planner};
 
 /// How some tasks are to be run.
+#[derive(Clone)]
 pub struct Placement {
+    pub site: Site,
     /// Each task's index and its variant, in the order in which they take workers and links.
     pub order: Vec<(usize, Variant)>,
     pub makespan: u64,
@@ -43,6 +45,7 @@ impl Planner<'_> {
             (job - 1, self.choose(std::mem::take(&mut variants[job - 1]), chosen))
         });
         Placement {
+            site,
             order: order.collect(),
             makespan: outcome.makespan,
             lower_bound: outcome.lower_bound,
@@ -87,7 +90,7 @@ impl Planner<'_> {
                 next.from == kept.from && (next.datum.is_none() || next.datum == kept.datum)
             });
             let modes: SmallVec<_> = variants.iter().map(|variant| variant.mode).collect();
-            let deadline = task.deadline().filter(|_| site.outermost).map(|(ns, _)| ns);
+            let deadline = task.deadline().filter(|_| site.is_timed()).map(|(ns, _)| ns);
             jobs.push(Job { modes, edges, priority: task.priority(), deadline });
         }
 

@@ -76,8 +76,8 @@ impl<'a> Drafter<'a> {
 
     /// The steps of a phase. With `upload`, they end by sending each device the constants and weights
     /// that the phases drafted so far use there.
-    pub fn phase(&mut self, tasks: &[Task], placement: Placement, site: Site, upload: bool) -> Vec<Draft> {
-        let mut sequence = self.sequence(tasks, placement, site, None);
+    pub fn phase(&mut self, tasks: &[Task], placement: Placement, upload: bool) -> Vec<Draft> {
+        let mut sequence = self.sequence(tasks, placement, None);
         for (storage, memory) in if upload { self.resident.clone() } else { Default::default() } {
             let (whole, host) = (self.planner.storages.whole(storage), self.planner.machine.host());
             self.transfer(&mut sequence, whole, (host, memory), Span::default(), None);
@@ -89,10 +89,9 @@ impl<'a> Drafter<'a> {
         &mut self,
         tasks: &[Task],
         placement: Placement,
-        site: Site,
         outer: Option<&'s dyn Fn(StorageId) -> Option<BufferId>>,
     ) -> Sequence<'s> {
-        let (own, copies, hazards) = Default::default();
+        let (site, (own, copies, hazards)) = (placement.site, Default::default());
         let mut sequence = Sequence { site, outer, own, copies, hazards, drafts: Vec::new() };
         let mut last_assert = None;
         for (at, variant) in placement.order {
@@ -137,17 +136,16 @@ impl<'a> Drafter<'a> {
         let buffers: FxHashMap<StorageId, BufferId> =
             places.map(|place| (place.storage, self.buffer(sequence, place.storage, mode.memory))).collect();
         let outer = |storage| buffers.get(&storage).copied();
-        let site = Site { memory: mode.memory, outermost: false, ..sequence.site };
         let bodies = task.bodies.iter().zip(bodies);
         let bodies =
-            bodies.map(|(tasks, placed)| self.sequence(tasks, placed, site, Some(&outer)).drafts).collect();
+            bodies.map(|(tasks, placed)| self.sequence(tasks, placed, Some(&outer)).drafts).collect();
 
         let mut action = task.action.clone();
         action.for_each_buffer(|buffer| *buffer = buffers[&*buffer]);
         if let Action::Run(run) = &mut action {
             run.useful_workers = useful_workers;
         }
-        let deadline = task.deadline().filter(|_| sequence.site.outermost).map(|(ns, _)| ns);
+        let deadline = task.deadline().filter(|_| sequence.site.is_timed()).map(|(ns, _)| ns);
         let mut step = self.step(action, task.names.clone(), task.span, deadline);
         step.device = mode.device;
         step.priority = task.priority();

@@ -13,9 +13,9 @@ use rustc_hash::FxBuildHasher;
 use tegula_ir::machine::{Machine, MemoryId};
 use tegula_ir::schedule::{Block, Buffer, BufferId, Phase, Role};
 
+use super::Effort;
 use super::steps::Draft;
 use super::timeline::{into_block, set_times, sort_by_start};
-use super::{Objective, Options};
 use pack::{Piece, pack};
 
 const ALIGNMENT: u64 = 64;
@@ -25,6 +25,15 @@ const GPU_ALIGNMENT: u64 = 256;
 
 /// An edge that lets a buffer this small be reused costs more in lost freedom than it saves.
 const SMALL_BYTES: u64 = 256;
+
+/// When a temporary's bytes may go to another.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reuse {
+    /// After their predicted last use, which delays nothing.
+    WhenIdle,
+    /// This many steps after their last use, as if steps ran one at a time. Steps wait as they must.
+    InOrder { slack: u32 },
+}
 
 /// Bytes that one block lays out.
 struct Tenant {
@@ -47,7 +56,8 @@ struct Laid {
 
 struct Layout<'a> {
     machine: &'a Machine,
-    options: &'a Options,
+    effort: Effort,
+    reuse: Reuse,
     buffers: &'a mut PrimaryMap<BufferId, Buffer>,
     /// How often the phase names each buffer.
     mentions: SecondaryMap<BufferId, u32>,
@@ -57,7 +67,8 @@ pub fn lay_out(
     mut drafts: Vec<Draft>,
     buffers: &mut PrimaryMap<BufferId, Buffer>,
     machine: &Machine,
-    options: &Options,
+    effort: Effort,
+    reuse: Reuse,
     lower_bound_ns: u64,
 ) -> Phase {
     fn count(drafts: &mut [Draft], mentions: &mut SecondaryMap<BufferId, u32>) {
@@ -68,16 +79,14 @@ pub fn lay_out(
     }
     let mut mentions = SecondaryMap::new();
     count(&mut drafts, &mut mentions);
-    let Laid { block, arenas, .. } = Layout { machine, options, buffers, mentions }.block(drafts);
+    let Laid { block, arenas, .. } = Layout { machine, effort, reuse, buffers, mentions }.block(drafts);
     let lower_bound_ns = lower_bound_ns.min(block.makespan_ns());
     Phase { block, arenas: arenas.into_iter().map(|(_, bytes)| bytes).collect(), lower_bound_ns }
 }
 
 impl Layout<'_> {
     fn block(&mut self, mut drafts: Vec<Draft>) -> Laid {
-        // To save time, bytes are reused only after their predicted last use, which delays nothing. To
-        // save memory, they are reused as if the steps ran one at a time, and steps wait as they must.
-        let frugal = self.options.objective == Objective::Memory;
+        let frugal = self.reuse != Reuse::WhenIdle;
         let mut nested: Vec<Vec<Laid>> = drafts.iter_mut().map(|draft| self.bodies(draft)).collect();
         set_times(&mut drafts, self.machine, self.buffers);
         if !frugal {
@@ -98,9 +107,12 @@ impl Layout<'_> {
             let (reused, small): (Vec<&Tenant>, Vec<_>) = tenants.partition(|tenant| tenant.bytes > smallest);
             let pieces = pieces(&reused, alignment, |at| {
                 let step = &drafts[at as usize].step;
-                if frugal { [(0, at); 2] } else { [(step.start_ns, at), (step.end_ns, at)] }
+                match self.reuse {
+                    Reuse::WhenIdle => [(step.start_ns, at), (step.end_ns, at)],
+                    Reuse::InOrder { slack } => [(0, at), (0, at.saturating_add(slack))],
+                }
             });
-            let mut offsets = pack(&pieces, self.options.effort);
+            let mut offsets = pack(&pieces, self.effort);
             let users: Vec<&[u32]> = reused.iter().map(|tenant| &tenant.users[..]).collect();
             edges.extend(reuse::edges(&drafts, &pieces, &offsets, &users));
 

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use cranelift_entity::EntityRef;
+use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
-use tegula_ir::expr::{Expr, ExprId, FuncBuilder};
+use tegula_ir::expr::{Expr, ExprId, FuncBuilder, VarId};
 use tegula_ir::graph::{Body, Graph, Layout, Map, Node, Op, Scatter, Type, ValueId};
 use tegula_ir::scalar::{BinOp, Elem, Scalar};
 use tegula_ir::size::Size;
@@ -125,8 +127,9 @@ pub fn add_positions(
                 let output =
                     graph.computed(name, Type { elem: Elem::I64, shape: scatter.extents.clone() }, node.span);
                 positions.insert(node.outputs[0], output);
-                let (inputs, attrs) = (node.inputs.clone(), node.attrs.clone());
-                let op = position_map(scatter, &target);
+                let (op, args) = position_map(scatter, &target);
+                let inputs = args.into_iter().map(|arg| node.inputs[arg as usize]).collect();
+                let attrs = node.attrs.clone();
                 body.nodes.push(Node { op, inputs, outputs: vec![output], attrs, span: node.span });
             }
         }
@@ -134,16 +137,22 @@ pub fn add_positions(
     }
 }
 
-/// The row-major position of each of a scatter's writes, or -1 where it is dropped.
-fn position_map(scatter: &Scatter, target: &Type) -> Op {
+/// The row-major position of each of a scatter's writes, or -1 where it is dropped, and which of the
+/// scatter's inputs that reads.
+fn position_map(scatter: &Scatter, target: &Type) -> (Op, IndexSet<u32>) {
     let mut func = FuncBuilder::new(0);
     for var in 0..scatter.func.var_count() {
-        func.var(scatter.func.var_elem(cranelift_entity::EntityRef::new(var)));
+        func.var(scatter.func.var_elem(VarId::new(var)));
     }
+    let mut args = IndexSet::new();
     let live = scatter.func.reachable(scatter.index.iter().copied());
     let mut copies: FxHashMap<ExprId, ExprId> = FxHashMap::default();
     for ((id, expr), _) in scatter.func.iter().zip(live).filter(|(_, live)| *live) {
-        copies.insert(id, func.typed(expr.map(|operand| copies[&operand]), scatter.func.elem(id)));
+        let mut copy = expr.map(|operand| copies[&operand]);
+        if let Expr::Load { arg, .. } = &mut copy {
+            *arg = args.insert_full(*arg).0 as u32;
+        }
+        copies.insert(id, func.typed(copy, scatter.func.elem(id)));
     }
     let wide = |func: &mut FuncBuilder, e| {
         if func.elem(e) == Elem::I64 { e } else { func.add(Expr::Cast(Elem::I64, e)) }
@@ -162,5 +171,5 @@ fn position_map(scatter: &Scatter, target: &Type) -> Op {
     }
     let none = func.add(Expr::Const(Scalar::int(Elem::I64, -1)));
     let results = vec![func.add(Expr::Select(inside, position, none))];
-    Op::Map(Map { func: func.finish(), results })
+    (Op::Map(Map { func: func.finish(), results }), args)
 }

@@ -46,6 +46,8 @@ struct Class<'a> {
     priority: Option<i32>,
     deadline: Option<u64>,
     cpu_only: bool,
+    /// A scatter's positions stand alone, or fusion might put them in a kernel that waits for the scatter.
+    alone: Option<ValueId>,
 }
 
 impl Partition<'_> {
@@ -75,13 +77,16 @@ impl Partition<'_> {
     ) -> Flow {
         let producers = producers(&body);
         let inputs: Vec<Vec<ValueId>> = body.nodes.iter().map(|node| uses_within(node, &producers)).collect();
-        let region_of = self.regions(graph, &body, &inputs, &producers);
+        let outputs = body.nodes.iter().flat_map(|node| &node.outputs);
+        let mut needed: FxHashSet<ValueId> =
+            outputs.filter_map(|output| positions.get(output)).copied().collect();
+        let classes = body.nodes.iter().map(|node| self.class(graph, node, &needed));
+        let region_of = regions(classes, &inputs, &producers);
 
-        let mut needed: FxHashSet<ValueId> = body.results.iter().copied().collect();
+        needed.extend(&body.results);
         for (user, inputs) in inputs.iter().enumerate() {
             needed.extend(inputs.iter().filter(|input| region_of[producers[input]] != region_of[user]));
         }
-        needed.extend(body.nodes.iter().flat_map(|node| &node.outputs).filter_map(|out| positions.get(out)));
 
         let mut items = Vec::new();
         let mut regions: IndexMap<usize, (usize, Vec<Node>), FxBuildHasher> = IndexMap::default();
@@ -107,47 +112,7 @@ impl Partition<'_> {
         Flow::new(items, body.results, origins)
     }
 
-    /// The region of each map, scan and scatter.
-    ///
-    /// Each node gets a level, which rises along every edge but those between kernels of one class.
-    /// A region is the nodes of one level and class, so no path leaves it and comes back.
-    fn regions(
-        &self,
-        graph: &Graph,
-        body: &Body,
-        inputs: &[Vec<ValueId>],
-        producers: &FxHashMap<ValueId, usize>,
-    ) -> Vec<Option<usize>> {
-        let mut classes = FxHashMap::default();
-        let mut class = |node| {
-            let next = classes.len();
-            Some(*classes.entry(self.class(graph, node)?).or_insert(next))
-        };
-        let class: Vec<Option<usize>> = body.nodes.iter().map(&mut class).collect();
-        let rise = |from: usize, to: usize| usize::from(class[from].is_none() || class[from] != class[to]);
-        let sources = |node: usize| inputs[node].iter().map(|input| producers[input]);
-
-        let mut level = vec![0; body.nodes.len()];
-        for node in 0..level.len() {
-            level[node] = sources(node).map(|from| level[from] + rise(from, node)).max().unwrap_or(0);
-        }
-        // A node that only kernels of its class read moves up to the first of them, to be fused there.
-        let mut first_reader: Vec<Option<usize>> = vec![None; level.len()];
-        for node in (0..level.len()).rev() {
-            level[node] = first_reader[node].unwrap_or(0).max(level[node]);
-            for from in sources(node) {
-                let limit = if rise(from, node) == 0 { level[node] } else { 0 };
-                first_reader[from] = Some(first_reader[from].map_or(limit, |first| first.min(limit)));
-            }
-        }
-        class
-            .iter()
-            .zip(level)
-            .map(|(class, level)| class.map(|class| level * classes.len() + class))
-            .collect()
-    }
-
-    fn class<'n>(&self, graph: &Graph, node: &'n Node) -> Option<Class<'n>> {
+    fn class<'n>(&self, graph: &Graph, node: &'n Node, positions: &FxHashSet<ValueId>) -> Option<Class<'n>> {
         let attrs = &node.attrs;
         node.op.func().map(|_| Class {
             on: attrs.on.as_ref().map(|(on, _)| on.as_str()),
@@ -156,8 +121,43 @@ impl Partition<'_> {
             priority: attrs.priority,
             deadline: attrs.deadline.map(|(ns, _)| ns),
             cpu_only: self.gpu && is_wide(graph, node),
+            alone: positions.get(&node.outputs[0]).copied(),
         })
     }
+}
+
+/// The region of each map, scan and scatter.
+///
+/// Each node gets a level, which rises along every edge but those between kernels of one class.
+/// A region is the nodes of one level and class, so no path leaves it and comes back.
+fn regions<'a>(
+    of_nodes: impl Iterator<Item = Option<Class<'a>>>,
+    inputs: &[Vec<ValueId>],
+    producers: &FxHashMap<ValueId, usize>,
+) -> Vec<Option<usize>> {
+    let mut classes = FxHashMap::default();
+    let number = |class: Option<Class<'a>>| {
+        let next = classes.len();
+        Some(*classes.entry(class?).or_insert(next))
+    };
+    let class: Vec<Option<usize>> = of_nodes.map(number).collect();
+    let rise = |from: usize, to: usize| usize::from(class[from].is_none() || class[from] != class[to]);
+    let sources = |node: usize| inputs[node].iter().map(|input| producers[input]);
+
+    let mut level = vec![0; class.len()];
+    for node in 0..level.len() {
+        level[node] = sources(node).map(|from| level[from] + rise(from, node)).max().unwrap_or(0);
+    }
+    // A node that only kernels of its class read moves up to the first of them, to be fused there.
+    let mut first_reader: Vec<Option<usize>> = vec![None; level.len()];
+    for node in (0..level.len()).rev() {
+        level[node] = first_reader[node].unwrap_or(0).max(level[node]);
+        for from in sources(node) {
+            let limit = if rise(from, node) == 0 { level[node] } else { 0 };
+            first_reader[from] = Some(first_reader[from].map_or(limit, |first| first.min(limit)));
+        }
+    }
+    class.iter().zip(level).map(|(class, level)| class.map(|class| level * classes.len() + class)).collect()
 }
 
 /// Gives a launch the attributes that all of its region shares.
