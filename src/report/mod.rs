@@ -22,7 +22,6 @@ pub struct Report<'a> {
 
 #[doc(hidden)]
 impl Planned {
-    /// Its schedule, to be shown in some format.
     pub fn report(&self) -> Report<'_> {
         Report { graph: &self.graph, machine: &self.machine, schedule: &self.schedule }
     }

@@ -19,7 +19,8 @@ fn run(name: &str, tolerance: &str) -> Folder {
     let folder = with_examples();
     let source = String::from_utf8(folder.read(&format!("examples/{name}.tg"))).unwrap();
     let command = source.lines().find_map(|line| line.strip_prefix("//   tg ")).unwrap();
-    assert_eq!(folder.ok(&format!("check examples/{name}.tg")).stderr, "");
+    let target = command.split(' ').skip_while(|word| *word != "--target").nth(1).unwrap_or("host");
+    assert_eq!(folder.ok(&format!("check examples/{name}.tg --target {target}")).stderr, "");
     folder.ok(&format!("{command} --out-dir compiled"));
 
     if !tolerance.is_empty() {
@@ -142,6 +143,35 @@ fn the_middle_of_the_plate_settles_near_a_quarter() {
     let folder = run("heat", "");
     let middle = f64::from(grey(&folder, "plate.png")[(24, 23)][0]) / 255.0;
     assert!((0.2..0.27).contains(&middle) && folder.numbers("rounds.csv")[0] < 100_000.0, "{middle}");
+}
+
+#[test]
+fn the_cholesky_factor_multiplies_back() {
+    const N: usize = 4 * 64;
+    let folder = run("cholesky", "");
+    let points: Vec<f32> = (0..N).map(|at| (at * 37 % 101) as f32 / 50.0).collect();
+    folder.write("points.bin", bytemuck::cast_slice::<f32, u8>(&points));
+    folder.ok("run examples/cholesky.tg -i points=points.bin -o tiles=tiles.bin");
+    let tiles = folder.read("tiles.bin");
+    let l = |i: usize, j: usize| {
+        let at = ((i / 64 * 4 + j / 64) * 64 + i % 64) * 64 + j % 64;
+        f32::from_le_bytes(tiles[4 * at..][..4].try_into().unwrap())
+    };
+    for (i, j) in (0..N * N).step_by(7).map(|at| (at / N, at % N)) {
+        let expected = (-(points[i] - points[j]).abs()).exp() + f32::from(i == j);
+        assert!(((0..N).map(|k| l(i, k) * l(j, k)).sum::<f32>() - expected).abs() < 1e-4, "at {i}, {j}");
+        assert!(j <= i || l(i, j) == 0.0);
+    }
+}
+
+#[test]
+fn driving_across_three_devices_agrees_with_the_interpreter() {
+    let folder = run("driving", "");
+    let small = "run examples/driving.tg -D H=64 -D W=128 -D POINTS=9000 -i camera=random -i lidar=random -i speed=12";
+    folder.ok(&format!("{small} --interpret --out-dir ."));
+    folder.ok(&format!(
+        "{small} --target vehicle --expect steer=steer.npy --expect brake=brake.npy --atol 1e-6"
+    ));
 }
 
 #[test]

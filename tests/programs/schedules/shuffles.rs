@@ -8,6 +8,8 @@ use tegula_passes::schedule::{Devices, Objective, Options};
 use super::random_machine;
 use crate::paths::{Trial, elaborate, tensor};
 
+const USUAL_SEEDS: u64 = 300;
+
 /// Two variables and two states, all `i32[4, 3, N]`.
 const TENSORS: [&str; 4] = ["a", "b", "s", "t"];
 
@@ -121,7 +123,7 @@ fn program(rng: &mut Rng, per_run: bool) -> String {
 
 #[test]
 fn values_survive_every_update_in_place() {
-    let count = std::env::var("TG_SEEDS").map_or(300, |count| count.parse().unwrap());
+    let count = std::env::var("TG_SEEDS").map_or(USUAL_SEEDS, |count| count.parse().unwrap());
     let first = std::env::var("TG_FIRST_SEED").map_or(0, |first| first.parse().unwrap());
     let (mut failed, mut passed) = (0, 0);
     for seed in first..first + count {
@@ -151,5 +153,8 @@ fn values_survive_every_update_in_place() {
             *if expected.outputs.is_ok() { &mut passed } else { &mut failed } += 1;
         }
     }
-    assert!(count < 300 || (failed >= 5 && passed >= 500), "{failed} runs failed and {passed} passed");
+    assert!(
+        count < USUAL_SEEDS || (failed >= 5 && passed >= 500),
+        "{failed} runs failed and {passed} passed"
+    );
 }
