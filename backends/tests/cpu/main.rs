@@ -1,7 +1,7 @@
 //! Both emitters against the strip evaluator, on every ISA that this machine can run.
 //!
 //! `TG_TEST_EMULATORS=1` adds the others: see `emulators/run.sh`. `TG_TEST_SCALE=n` runs n times as
-//! many random strips.
+//! many random strips, and `TG_TEST_PROGRAMS=folder` takes the kernels of other programs.
 
 #![cfg(unix)]
 

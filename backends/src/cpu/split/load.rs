@@ -18,6 +18,8 @@ struct Loaded {
     mem: Mem,
     lane: Lane,
     lanes: u32,
+    /// How many of the lanes to read. The others hold anything.
+    wanted: u32,
 }
 
 /// Gives the places of a strided access's lanes, in order.
@@ -38,6 +40,12 @@ pub(super) fn is_signed(mem: Mem) -> bool {
     matches!(mem, Mem::I8 | Mem::I16 | Mem::I32)
 }
 
+/// Cuts so many bytes into runs, longest first, and gives each one's start and length.
+pub(super) fn powers_of_two(bytes: u32) -> impl Iterator<Item = (u32, u32)> {
+    let sizes = (0..=bytes.ilog2()).rev().map(|bit| 1 << bit);
+    sizes.filter(move |size| bytes & size != 0).map(move |size| (bytes & !(2 * size - 1), size))
+}
+
 impl Splitter<'_> {
     /// Whether the ISA can mask off elements of this size in a load or store.
     pub(super) fn has_tails(&self, unit: u32) -> bool {
@@ -47,6 +55,16 @@ impl Splitter<'_> {
     /// Whether one instruction can move elements of this size anywhere in a wide register.
     pub(super) fn has_permutes(&self, unit: u32) -> bool {
         self.isa == Isa::Avx512 && unit >= 2 || self.isa == Isa::Avx2 && unit >= 4
+    }
+
+    /// The most lanes that an access touches, and their number if only a run can tell it.
+    pub(super) fn extent(&self, access: &Access, lanes: u32) -> (u32, Option<Value>) {
+        let count = access.count.filter(|_| lanes > 1).map(|count| self.scalar(count));
+        match count.and_then(|count| self.constants.get(&count)) {
+            // Out of range, the access is in code that never runs.
+            Some(&known) => (known.clamp(1, lanes.into()) as u32, None),
+            None => (lanes, count),
+        }
     }
 
     /// The bytes from one lane's element to the next.
@@ -123,8 +141,9 @@ impl Splitter<'_> {
 
     pub(super) fn load(&mut self, access: &Access, lane: Lane, lanes: u32) -> Vector {
         let (place, unit) = (self.place(access.address), access.mem.bytes());
-        let loaded = Loaded { mem: access.mem, lane, lanes };
-        match (access.stride, access.count.map(|count| self.scalar(count))) {
+        let (wanted, count) = self.extent(access, lanes);
+        let loaded = Loaded { mem: access.mem, lane, lanes, wanted };
+        match (access.stride, count) {
             _ if lanes == 1 => self.load_dense(loaded, place),
             (Stride::Const(0), _) => self.load_broadcast(loaded, place),
             (Stride::Const(1), None) => self.load_dense(loaded, place),
@@ -146,7 +165,8 @@ impl Splitter<'_> {
                 self.load_dense(loaded, copy)
             }
             (Stride::Const(stride), None)
-                if stride.unsigned_abs() <= SHUFFLED_STRIDE
+                if wanted == lanes
+                    && stride.unsigned_abs() <= SHUFFLED_STRIDE
                     && ((lanes - 1) * stride.unsigned_abs() + 1) * unit >= BLOCK =>
             {
                 if self.has_permutes(unit) && self.piece(lane, lanes).lanes * unit > BLOCK {
@@ -164,22 +184,49 @@ impl Splitter<'_> {
 
     /// Builds each register from its elements, which `fetch` packs given the first lane and how many.
     fn pieces(&mut self, loaded: Loaded, mut fetch: impl FnMut(&mut Self, u32, u32) -> Value) -> Vector {
-        let Loaded { mem, lane, lanes } = loaded;
+        let Loaded { mem, lane, lanes, wanted } = loaded;
         let piece = self.piece(lane, lanes);
-        let registers = (0..lanes).step_by(piece.lanes as usize).map(|first| {
+        let registers = (0..wanted).step_by(piece.lanes as usize).map(|first| {
             let packed = fetch(self, first, piece.lanes);
             let fills_lane = mem.bytes() == lane_bytes(lane);
             if fills_lane { packed } else { self.out.extend(mem.bytes(), is_signed(mem), piece, packed) }
         });
-        Vector { lane, lanes, registers: registers.collect() }
+        let mut registers: Registers = registers.collect();
+        registers.resize((lanes / piece.lanes) as usize, registers[registers.len() - 1]);
+        Vector { lane, lanes, registers }
     }
 
     fn load_dense(&mut self, loaded: Loaded, place: Place) -> Vector {
         let unit = loaded.mem.bytes();
-        self.pieces(loaded, |this, first, lanes| this.out.load(lanes * unit, place.plus(first * unit)))
+        self.pieces(loaded, |this, first, lanes| {
+            let (place, width, left) = (place.plus(first * unit), lanes * unit, loaded.wanted - first);
+            let bytes = width.min(left * unit);
+            if bytes.is_power_of_two() {
+                this.out.load(bytes, place)
+            } else if this.has_tails(unit) {
+                let tail = Tail { unit, width: width.max(BLOCK), first: 0, count: this.word(left.into()) };
+                this.wide().load_tail(tail, place)
+            } else {
+                this.load_bytes(bytes, place)
+            }
+        })
     }
 
-    fn load_broadcast(&mut self, Loaded { mem, lane, lanes }: Loaded, place: Place) -> Vector {
+    /// Reads just so many bytes into a register.
+    fn load_bytes(&mut self, bytes: u32, place: Place) -> Value {
+        let block = |start: u32| {
+            let mut runs = powers_of_two((bytes - start).min(BLOCK));
+            let (_, first) = runs.next().expect("a block has a byte");
+            let low = self.out.load(first, place.plus(start));
+            runs.fold(low, |block, (at, size)| {
+                self.out.load_lane(size, at / size, place.plus(start + at), block)
+            })
+        };
+        let blocks = (0..bytes).step_by(BLOCK as usize).map(block).collect();
+        self.join_blocks(blocks)
+    }
+
+    fn load_broadcast(&mut self, Loaded { mem, lane, lanes, .. }: Loaded, place: Place) -> Vector {
         let piece = self.piece(lane, lanes);
         let register = if mem.bytes() == lane_bytes(lane) {
             self.out.load_broadcast(piece, place)
@@ -208,7 +255,12 @@ impl Splitter<'_> {
     }
 
     /// Shuffles each block's elements out of windows of a block's size, which extends them too.
-    fn load_shuffled(&mut self, Loaded { mem, lane, lanes }: Loaded, place: Place, stride: i32) -> Vector {
+    fn load_shuffled(
+        &mut self,
+        Loaded { mem, lane, lanes, .. }: Loaded,
+        place: Place,
+        stride: i32,
+    ) -> Vector {
         let (unit, size, piece) = (mem.bytes(), lane_bytes(lane), self.piece(lane, lanes));
         let offset = |lane: u32| lane as i32 * stride * unit as i32;
         let last_window = offset(0).max(offset(lanes - 1)) + unit as i32 - BLOCK as i32;
@@ -235,7 +287,7 @@ impl Splitter<'_> {
                         !covered
                     });
                 }
-                let source = self.join_blocks(&blocks);
+                let source = self.join_blocks(blocks);
                 let found = self.out.shuffle(source, &pattern);
                 merged =
                     Some(merged.map_or(found, |merged| self.out.binary(piece, Binary::Or, merged, found)));
@@ -246,8 +298,9 @@ impl Splitter<'_> {
         if padding == 0 { vector } else { self.shift(Shift::Right, &vector, 8 * padding as u8) }
     }
 
-    fn join_blocks(&mut self, blocks: &[Value]) -> Value {
-        self.regroup(Shape::raw(BLOCK), blocks, Shape::raw(BLOCK * blocks.len() as u32).lanes)[0]
+    fn join_blocks(&mut self, mut blocks: Registers) -> Value {
+        blocks.resize(blocks.len().next_power_of_two(), blocks[0]);
+        self.regroup(Shape::raw(BLOCK), &blocks, Shape::raw(BLOCK * blocks.len() as u32).lanes)[0]
     }
 
     /// Loads each lane from the place that `locate` gives for it.
@@ -256,21 +309,21 @@ impl Splitter<'_> {
         self.pieces(loaded, |this, first, lanes| {
             let block_lanes = lanes.min(BLOCK / unit);
             let mut blocks = Registers::new();
-            for start in (first..first + lanes).step_by(block_lanes as usize) {
+            for start in (first..loaded.wanted.min(first + lanes)).step_by(block_lanes as usize) {
                 let place = locate(this, start);
                 let mut block = this.out.load(unit, place);
-                for lane in 1..block_lanes {
+                for lane in 1..block_lanes.min(loaded.wanted - start) {
                     let place = locate(this, start + lane);
                     block = this.out.load_lane(unit, lane, place, block);
                 }
                 blocks.push(block);
             }
-            this.join_blocks(&blocks)
+            this.join_blocks(blocks)
         })
     }
 
     pub(super) fn gather(&mut self, mem: Mem, base: Value, index: &Vector, lane: Lane) -> Vector {
-        let (unit, loaded) = (mem.bytes(), Loaded { mem, lane, lanes: index.lanes });
+        let (unit, loaded) = (mem.bytes(), Loaded { mem, lane, lanes: index.lanes, wanted: index.lanes });
         let element = |index| Place { base, index: Some((index, unit as u8)), offset: 0 };
         if index.lanes == 1 {
             let index = self.out.extract(index.lane, index.registers[0]);

@@ -4,14 +4,16 @@ use smallvec::smallvec;
 use tegula_ir::strip::{Access, Store, Stride, WordOp};
 use tegula_ir::target::Isa;
 
+use super::load::powers_of_two;
 use super::{Registers, Splitter};
 use crate::cpu::emitter::{BLOCK, BlockKind, Place, Shape, Tail, Value};
 
 /// Consecutive elements as they will lie in memory.
 struct Packed {
     registers: Registers,
-    /// The bytes in each register, though fewer may matter in the last.
+    /// The bytes in each register.
     width: u32,
+    /// How many bytes in all are to be stored.
     bytes: u32,
 }
 
@@ -27,8 +29,8 @@ impl Splitter<'_> {
         let access = &store.access;
         let (place, unit, lanes) =
             (self.place(access.address), access.mem.bytes(), self.vector(store.values[0]).lanes);
-        let count = access.count.filter(|_| lanes > 1).map(|count| self.scalar(count));
-        let (bytes, width) = (lanes * unit, (lanes * unit).min(self.register_bytes()));
+        let (wanted, count) = self.extent(access, lanes);
+        let (bytes, width) = (wanted * unit, (lanes * unit).min(self.register_bytes()));
         let pack = |&value| Packed { registers: self.low_bytes(value, unit), width, bytes };
         let fields: Vec<Packed> = store.values.iter().map(pack).collect();
 
@@ -48,7 +50,7 @@ impl Splitter<'_> {
                 self.write(&packed, copy);
                 self.copy_dense(unit, count, copy, place);
             }
-            None if store.streaming && width >= BLOCK && self.out.wide().is_some() => {
+            None if store.streaming && wanted == lanes && width >= BLOCK && self.out.wide().is_some() => {
                 self.stream(&packed, place)
             }
             None => self.write(&packed, place),
@@ -57,12 +59,14 @@ impl Splitter<'_> {
 
     fn write(&mut self, packed: &Packed, place: Place) {
         for (offset, register) in packed.placed() {
-            let bytes = packed.width.min(packed.bytes - offset);
-            let first = 1 << bytes.ilog2();
-            self.out.store(first, place.plus(offset), register);
-            // Three short fields leave half as much again.
-            if first < bytes {
-                self.out.store_lane(bytes - first, 2, place.plus(offset + first), register);
+            let whole = Shape::raw(packed.width);
+            for (at, size) in powers_of_two(packed.width.min(packed.bytes - offset)) {
+                let holder = size.max(BLOCK);
+                let part = self.out.part(whole, register, (at - at % holder) / 2, Shape::raw(holder).lanes);
+                match at % holder / size {
+                    0 => self.out.store(size, place.plus(offset + at), part),
+                    lane => self.out.store_lane(size, lane, place.plus(offset + at), part),
+                }
             }
         }
     }
@@ -120,7 +124,7 @@ impl Splitter<'_> {
                 )
             };
             let blocks: Registers = fields.iter().map(block).collect();
-            for lane in 0..block_bytes / unit {
+            for lane in 0..block_bytes.min(bytes - start) / unit {
                 let place = self.advance(&mut cursor);
                 for (at, &block) in (0..).zip(&blocks) {
                     match lane {
