@@ -32,6 +32,7 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     /// What the message was rendered from, for a terminal to show in colour.
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub(crate) diagnostics: Option<Diagnostics>,
 }
 

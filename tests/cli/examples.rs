@@ -56,7 +56,11 @@ fn the_commands_in_the_manual_work() {
         let commands = text
             .lines()
             .filter_map(|line| line.strip_prefix("tg ").or(line.strip_prefix("cargo run --release -- ")));
-        assert!(commands.map(|command| folder.ok(command.split('#').next().unwrap())).count() > 3);
+        let commands: Vec<&str> = commands.filter_map(|command| command.split('#').next()).collect();
+        assert!(commands.len() > 3);
+        for command in commands {
+            folder.ok(command);
+        }
     }
 }
 
