@@ -52,7 +52,9 @@ fn random_bytes(rng: &mut Rng, elem: Elem, bytes: usize) -> Vec<u8> {
 fn cases(path: &Path, isa: Isa) -> Vec<Case> {
     let fail = |_| -> ! { panic!("{} does not compile", path.display()) };
     let program = Program::load(&Disk, path).unwrap_or_else(|errors| fail(errors));
-    let dims = program.dims().into_iter().map(|dim| dim.name).zip(SIZES.into_iter().cycle()).collect();
+    // Other programs may not compile at any size but their own.
+    let sizes = if std::env::var_os("TG_TEST_PROGRAMS").is_some() { &[][..] } else { &SIZES };
+    let dims = program.dims().into_iter().map(|dim| dim.name).zip(sizes.iter().copied().cycle()).collect();
     let (mut graph, _) =
         program.elaborate(&Options { dims, ..Options::default() }).unwrap_or_else(|errors| fail(errors));
     simplify::simplify(&mut graph, isa);
