@@ -55,10 +55,6 @@ impl Place {
         Place { start: range.start, end: range.end, ..self }
     }
 
-    pub fn contains(self, other: Place) -> bool {
-        self.storage == other.storage && self.start <= other.start && other.end <= self.end
-    }
-
     pub fn overlaps(self, other: Place) -> bool {
         self.storage == other.storage && self.start < other.end && other.start < self.end
     }

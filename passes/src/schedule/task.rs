@@ -17,7 +17,7 @@ pub struct Task {
     /// Its blocks are empty: `bodies` take their place.
     pub action: Action,
     pub bodies: Vec<Vec<Task>>,
-    /// What it and its bodies read outside themselves, and what they may leave partly unwritten.
+    /// What it and its bodies need from before it, which includes what they only may overwrite.
     pub reads: Vec<Place>,
     pub writes: Vec<Place>,
     /// Why it must run on a CPU.

@@ -8,7 +8,7 @@ use tegula_passes::schedule::{Devices, Objective, Options};
 use super::random_machine;
 use crate::paths::{Trial, elaborate, tensor};
 
-const USUAL_SEEDS: u64 = 300;
+const USUAL_SEEDS: u64 = 400;
 
 /// Two variables and two states, all `i32[4, 3, N]`.
 const TENSORS: [&str; 4] = ["a", "b", "s", "t"];

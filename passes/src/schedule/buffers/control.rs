@@ -9,7 +9,7 @@ use super::scope::Scope;
 use super::{Assigner, Label};
 use crate::schedule::regions::{Flow, arrives_holding};
 use crate::schedule::storage::{Length, Place, StorageId, Storages, TEMP};
-use crate::schedule::task::{Task, logged_bytes};
+use crate::schedule::task::{Hazards, Task, logged_bytes};
 
 impl Assigner<'_> {
     pub(super) fn assert(&mut self, scope: &mut Scope, node: &Node, message: &str) {
@@ -52,9 +52,7 @@ impl Assigner<'_> {
             let (inner, undo) = (self.storages.next_id(), std::mem::take(&mut self.undo));
             task.bodies = vec![self.body(flow, &task.writes, &[])];
             self.undo = undo;
-            let results = &task.writes;
-            let outer = self.outer(&task.bodies, inner, |task| &task.reads);
-            task.reads.extend(outer.into_iter().filter(|read| !results.iter().any(|at| at.contains(*read))));
+            task.reads.extend(self.found_by(&task.bodies[0], inner, &[]));
         }
         self.emit(scope, task);
     }
@@ -88,6 +86,7 @@ impl Assigner<'_> {
             let place =
                 self.take_or_copy(scope, first, last, |storages, at| in_place || can_swap(storages, at));
             self.places[carried] = Some(place);
+            reads.push(place);
             if in_place {
                 targets.push(place);
                 continue;
@@ -100,7 +99,6 @@ impl Assigner<'_> {
             });
             targets.push(next);
             spare.push(place);
-            reads.push(place);
             writes.extend([place, next]);
         }
         let proceed = repeat.test.as_ref().map(|_| {
@@ -143,16 +141,29 @@ impl Assigner<'_> {
 
     /// Gives a branch or a loop its bodies, whose own storage starts at `inner`.
     fn around(&self, mut task: Task, bodies: Vec<Vec<Task>>, inner: StorageId) -> Task {
-        let written = self.outer(&bodies, inner, |task| &task.writes);
-        // A body may not run at all, so what it would write must be there to begin with.
-        task.reads.extend(self.outer(&bodies, inner, |task| &task.reads).iter().chain(&written));
+        let written = bodies.iter().flatten().flat_map(|task| &task.writes).copied();
+        let written = merged(written.filter(|place| place.storage < inner).collect());
+        // What one branch writes and the other does not must be there to begin with.
+        let kept = if matches!(task.action, Action::When { .. }) { &written[..] } else { &[] };
+        task.reads.extend(bodies.iter().flat_map(|body| self.found_by(body, inner, kept)));
         task.writes.extend(written);
         Task { reads: merged(task.reads), writes: merged(task.writes), bodies, ..task }
     }
 
-    fn outer(&self, bodies: &[Vec<Task>], inner: StorageId, of: impl Fn(&Task) -> &Vec<Place>) -> Vec<Place> {
-        let outside = |place: &Place| place.storage < inner || self.storages[place.storage].is_fixed();
-        bodies.iter().flatten().flat_map(of).copied().filter(outside).collect()
+    /// What `body` reads before writing it, if it ends by reading `last`, outside its own storage.
+    fn found_by(&self, body: &[Task], inner: StorageId, last: &[Place]) -> Vec<Place> {
+        let outside = |place: &&Place| place.storage < inner || self.storages[place.storage].is_fixed();
+        let (mut hazards, mut found) = (Hazards::default(), Vec::new());
+        let accesses = body.iter().map(|task| (&task.reads[..], &task.writes[..]));
+        for (reads, writes) in accesses.chain([(last, &[][..])]) {
+            for &place in reads.iter().filter(outside) {
+                hazards.read(0, place, |writer, range| {
+                    found.extend(writer.is_none().then(|| place.within(range)))
+                });
+            }
+            writes.iter().filter(outside).for_each(|&place| hazards.write(0, place, drop));
+        }
+        found
     }
 }
 
