@@ -12,10 +12,10 @@ use crate::frame::{COPY_TILE, Cut, Frame};
 
 /// What sharing a run must save to be worth the wake-ups.
 const WAKE: f64 = 4000.0;
-/// What a node costs when other threads are in the job: a few cache misses.
-const HANDOVER: f64 = 120.0;
+/// What a node costs when other threads are in the job: the cache misses on its counts and its ticket.
+const HANDOVER: f64 = 400.0;
 /// What a node that is split costs besides.
-const FORK_AND_JOIN: f64 = 600.0;
+const FORK_AND_JOIN: f64 = 350.0;
 /// The least that is worth a thread of its own.
 const LEAST_SHARE: f64 = 1500.0;
 /// The least that is worth claiming, or stealing.

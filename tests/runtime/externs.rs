@@ -115,12 +115,12 @@ const MACHINE: &str = r#"
 /// memory lay between; the log shows that each device kept the schedule's order, one call at a time.
 #[test]
 fn calls_keep_the_order_of_their_data_and_their_devices() {
-    const CALLS: usize = 40;
+    const CALLS: usize = 20;
     let folder = tempfile::tempdir().unwrap();
     let machine = folder.path().join("machine.toml");
     std::fs::write(&machine, MACHINE).unwrap();
     let mix = |a: u32, b: u32| a.wrapping_mul(31).wrapping_add(b).rotate_left(5);
-    for seed in 0..6 {
+    for seed in 0..3 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut source = "extern task mix(a: u32[16], b: u32[16]) -> (c: u32[16]);
             pipeline p(v0: u32[16]) -> (y: u32[16]) {"

@@ -4,10 +4,10 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::sync::atomic::{AtomicIsize, AtomicUsize, Ordering::Relaxed};
 
-use tegula_runtime::{Error, ErrorKind, Input, Instance, Output, Runtime};
+use tegula_runtime::{Error, Input, Instance, Output, Runtime};
 
 use crate::state::LEDGER;
-use crate::{POLICIES, busy, fails, instance, noise, plan};
+use crate::{POLICIES, busy, instance, noise, plan};
 
 /// What the threads of one test have allocated. Other tests run beside it.
 struct Account {
@@ -71,13 +71,14 @@ fn a_warm_run_allocates_nothing_on_any_thread() {
         let [mut busy, mut varying, mut ledger] =
             [busy(), &varying, &ledger].map(|plan| Instance::new(plan, &runtime).unwrap());
         varying.supply("note", |_| Ok(())).unwrap();
+        // A priority makes it join the workers now, and not when a sample says that it is worth sharing.
+        ledger.set_priority(1);
         let mut all = |round: usize| {
             busy.run(&[Input::new(&x), Input::new(&[2])], &mut [Output::new(&mut y)]).unwrap();
             varying.run(&[Input::new(&x[..100_000 >> (round / 4)])], &mut [Output::new(&mut y)]).unwrap();
             ledger.run(&[Input::new(&[1, 2, 3]), Input::new(&[1])], &mut [Output::new(&mut [0])]).unwrap();
         };
-        // An instance may learn from its first samples that it is worth sharing.
-        (0..4).for_each(&mut all);
+        all(0);
         let before = RUNS.calls.load(Relaxed);
         (0..40).for_each(&mut all);
         assert_eq!(RUNS.calls.load(Relaxed), before, "{policy}");
@@ -102,21 +103,4 @@ fn a_long_stream_needs_no_more_memory_than_a_short_one() {
     };
     p.stream(2, std::iter::repeat_n((), 100_000), process, deliver).unwrap();
     assert!(delivered == 100_000 && most < 1000, "{most} bytes were held");
-}
-
-#[test]
-fn memory_that_cannot_be_had_is_an_error() {
-    let source = "pipeline p(x: i32) -> (y: f32) {
-        state a: f32[1073741824, 255] = 0;
-        a[x, 0] += 1;
-        let y = a[0, 0];
-    }";
-    // A system that promises any amount of memory would go on to fill a terabyte.
-    if std::fs::read_to_string("/proc/sys/vm/overcommit_memory").is_ok_and(|mode| mode.trim() != "1") {
-        fails(
-            Instance::new(&plan(source), &Runtime::default()),
-            ErrorKind::Memory,
-            "bytes of memory for the state",
-        );
-    }
 }

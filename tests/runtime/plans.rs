@@ -2,7 +2,7 @@
 
 use tegula::Compiler;
 use tegula_plan::{Action, Contents, File, Home, Schedule, Section, WeightData};
-use tegula_runtime::{Elem, ErrorKind, Input, Loader, Plan, Result};
+use tegula_runtime::{Elem, ErrorKind, Input, Instance, Loader, Plan, Result, Runtime};
 
 use crate::{fails, instance, run};
 
@@ -48,7 +48,7 @@ fn contents(bytes: &[u8]) -> Contents<'static> {
 #[test]
 fn a_plan_is_shared_between_threads_and_an_instance_moves() {
     fn shared<T: Send + Sync>() {}
-    shared::<(Plan, tegula_runtime::Runtime, tegula_runtime::Instance, tegula_runtime::Error)>();
+    shared::<(Plan, Runtime, Instance, tegula_runtime::Error)>();
     let plan = load(Loader::new(), &bytes(Compiler::new())).unwrap();
     std::thread::scope(|scope| drop([(); 3].map(|()| scope.spawn(|| check(&plan)))));
 }
@@ -141,4 +141,12 @@ fn weights_beside_a_plan_must_be_its_own() {
     std::fs::write(&weights, written.weights.unwrap()).unwrap();
     check(&open(&path).unwrap());
     check(&load(Loader::new().weights(&weights), &written.plan).unwrap());
+}
+
+#[test]
+fn memory_that_cannot_be_had_is_an_error() {
+    let mut contents = contents(&bytes(Compiler::new()));
+    contents.sections.iter_mut().for_each(|section| section.schedule.main.arena_bytes = 1 << 60);
+    let plan = load(Loader::new(), &tegula_plan::write(&contents).plan).unwrap();
+    fails(Instance::new(&plan, &Runtime::default()), ErrorKind::Memory, "bytes of memory for temporaries");
 }

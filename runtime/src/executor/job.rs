@@ -61,14 +61,18 @@ pub(super) struct Job {
 
 impl Job {
     pub fn new(shape: &Shape, seating: Seating) -> Job {
-        let mut edges: Vec<(u32, u32)> = Vec::new();
+        let mut successors = vec![Vec::new(); shape.after.len()];
         for (node, after) in (0..).zip(&shape.after) {
-            edges.extend(after.iter().map(|&earlier| (earlier, node)));
+            after.iter().for_each(|&earlier| successors[earlier as usize].push(node));
         }
-        edges.sort_unstable();
-        let first_edge = |node: u32| edges.partition_point(|edge| edge.0 < node) as u32;
+        let mut edges = 0;
+        let mut place = |node: u32| {
+            let first = edges;
+            edges += successors[node as usize].len() as u32;
+            first..edges
+        };
         let node = |(node, after): (u32, &Vec<u32>)| Node {
-            successors: first_edge(node)..first_edge(node + 1),
+            successors: place(node),
             waits: after.len() as u32,
             waiting: AtomicU32::new(after.len() as u32),
             units_left: AtomicU32::new(0),
@@ -81,7 +85,7 @@ impl Job {
         let count = shape.after.len();
         Job {
             nodes: (0..).zip(&shape.after).map(node).collect(),
-            successors: edges.iter().map(|edge| edge.1).collect(),
+            successors: successors.concat().into(),
             by_rank: (0..count as u32).map(AtomicU32::new).collect(),
             lanes: (0..shape.lanes).map(|_| Lane::new(count)).collect(),
             choice: shape.choice,
