@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use tegula_ir::tensor::Tensor;
 
@@ -227,38 +227,61 @@ impl Iterator for Frames {
     }
 }
 
-/// Reads `frames` as fast as they come, and gives only the newest each time that one is asked for.
-pub fn newest_only(
-    frames: impl Iterator<Item = Frame> + Send + 'static,
-) -> Result<impl Iterator<Item = Frame>> {
-    #[derive(Default)]
-    struct Mailbox {
-        newest: Option<Frame>,
-        /// It takes no good frame's place.
-        failure: Option<Frame>,
-        ended: bool,
+/// Hands frames from a thread that reads them to the stream, which can then stop while that thread is
+/// waiting on a pipe.
+#[derive(Default)]
+pub struct Relay {
+    mailbox: Mutex<Mailbox>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct Mailbox {
+    frame: Option<Frame>,
+    closed: bool,
+}
+
+impl Relay {
+    /// With `drop_late`, a frame takes the place of one that is still waiting. An error never does.
+    pub fn start(
+        self: &Arc<Relay>,
+        frames: impl Iterator<Item = Frame> + Send + 'static,
+        drop_late: bool,
+    ) -> Result<()> {
+        let writer = self.clone();
+        let reader = std::thread::Builder::new().spawn(move || {
+            for frame in frames {
+                let replaces = drop_late && frame.1.is_ok();
+                let mut mailbox = writer.wait_until(|mailbox| replaces || mailbox.frame.is_none());
+                if mailbox.closed {
+                    return;
+                }
+                mailbox.frame = Some(frame);
+                writer.changed.notify_all();
+            }
+            writer.wait_until(|mailbox| mailbox.frame.is_none()).closed = true;
+            writer.changed.notify_all();
+        });
+        reader
+            .map(drop)
+            .map_err(|cause| Error::data(format!("cannot start a thread to read the frames: {cause}")))
     }
-    let shared = Arc::new((Mutex::new(Mailbox::default()), Condvar::new()));
-    let writer = shared.clone();
-    let post = move |change: &mut dyn FnMut(&mut Mailbox)| {
-        change(&mut writer.0.lock().unwrap_or_else(PoisonError::into_inner));
-        writer.1.notify_one();
-    };
-    // It is not joined, since it may be waiting on a pipe when the stream fails.
-    let reader = std::thread::Builder::new().spawn(move || {
-        for frame in frames {
-            let (failed, mut frame) = (frame.1.is_err(), Some(frame));
-            post(&mut |mailbox| {
-                *(if failed { &mut mailbox.failure } else { &mut mailbox.newest }) = frame.take()
-            });
-        }
-        post(&mut |mailbox| mailbox.ended = true);
-    });
-    reader.map_err(|cause| Error::data(format!("cannot start a thread to read the frames: {cause}")))?;
-    Ok(std::iter::from_fn(move || {
-        let mailbox = shared.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let waited = shared.1.wait_while(mailbox, |mailbox| mailbox.newest.is_none() && !mailbox.ended);
-        let mut mailbox = waited.unwrap_or_else(PoisonError::into_inner);
-        mailbox.newest.take().or_else(|| mailbox.failure.take())
-    }))
+
+    pub fn next(&self) -> Option<Frame> {
+        let frame = self.wait_until(|mailbox| mailbox.frame.is_some()).frame.take();
+        self.changed.notify_all();
+        frame
+    }
+
+    /// Gives no more frames.
+    pub fn close(&self) {
+        *self.wait_until(|_| true) = Mailbox { frame: None, closed: true };
+        self.changed.notify_all();
+    }
+
+    fn wait_until(&self, ready: impl Fn(&Mailbox) -> bool) -> MutexGuard<'_, Mailbox> {
+        let mailbox = self.mailbox.lock().unwrap_or_else(PoisonError::into_inner);
+        let waited = self.changed.wait_while(mailbox, |mailbox| !mailbox.closed && !ready(mailbox));
+        waited.unwrap_or_else(PoisonError::into_inner)
+    }
 }

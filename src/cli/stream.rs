@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,7 @@ use tegula_ir::tensor::Tensor;
 use tegula_runtime::{Event, Input, Output, Signature, Turn};
 
 use super::engine::{self, Native};
-use super::frames::{Feed, Frame, Frames, Piece, newest_only};
+use super::frames::{Feed, Frame, Frames, Piece, Relay};
 use super::inputs::{self, Missing, ir_elem};
 use super::options::{self, Execution, Program, assignment};
 use super::program::Opened;
@@ -151,37 +152,42 @@ impl Job<'_> {
             Some(total) => console::progress("streaming", total as u64),
             None => console::counter("streaming"),
         };
-        let dropping = args.drop_late && frames.is_live();
-        let frames = frames.filter(move |(number, pieces)| *number >= start || pieces.is_err());
-        let frames: Box<dyn Iterator<Item = Frame> + Send> =
-            if dropping { Box::new(newest_only(frames)?) } else { Box::new(frames) };
-
         let in_flight = args.in_flight.unwrap_or(if native.threads == 1 { 1 } else { 3 });
+        let relayed = frames.is_live() && (args.drop_late || in_flight > 1);
+        let frames = frames.filter(move |(number, pieces)| *number >= start || pieces.is_err());
+        let (relay, stopped) = (Arc::new(Relay::default()), AtomicBool::new(false));
+        let mut frames: Box<dyn Iterator<Item = Frame> + Send> = if relayed {
+            relay.start(frames, args.drop_late)?;
+            Box::new(std::iter::from_fn(|| relay.next()))
+        } else {
+            Box::new(frames)
+        };
+        let stop = || {
+            stopped.store(true, Ordering::Relaxed);
+            relay.close();
+        };
+
         let mut tally = Tally { next: start, dropped: 0, latencies: Histogram::default(), warned: 0, bar };
         let mut trace = args.trace.as_ref().map(|_| Trace::new(&native.plan));
         native.instance.set_tracing(trace.is_some());
-        let reader_left = AtomicBool::new(false);
-        native.instance.stream(
-            in_flight,
-            frames.take_while(|_| !reader_left.load(Ordering::Relaxed)),
-            |(number, pieces), turn| {
-                self.process(number, pieces, turn).map_err(|error| error.within(format!("frame {number}")))
-            },
-            |done| {
-                reader_left.fetch_or(!write_raw(&done.raw)?, Ordering::Relaxed);
-                save::together(|staged| {
-                    done.files
-                        .iter()
-                        .try_for_each(|(path, bytes)| staged.write(path, |to| to.write_all(bytes)))
-                })?;
+        let frames =
+            std::iter::from_fn(|| if stopped.load(Ordering::Relaxed) { None } else { frames.next() });
+        let process = |(number, pieces), turn: &mut Turn| {
+            let done = self.process(number, pieces, turn).inspect_err(|_| stop());
+            done.map_err(|error| error.within(format!("frame {number}")))
+        };
+        let deliver = |done: Done| {
+            if !done.write().inspect_err(|_| stop())? {
+                stop();
+            }
+            if let Some(trace) = &mut trace {
                 let slot = tally.latencies.count as usize % in_flight;
-                trace
-                    .iter_mut()
-                    .for_each(|trace| trace.add(&done.trace.1, done.trace.0, Some((done.number, slot))));
-                tally.add(&done);
-                Ok::<(), Error>(())
-            },
-        )?;
+                trace.add(&done.trace.1, done.trace.0, Some((done.number, slot)));
+            }
+            tally.add(&done);
+            Ok(())
+        };
+        native.instance.stream(in_flight, frames, process, deliver)?;
         let elapsed = self.started.elapsed();
 
         if let Some(path) = &args.state_out {
@@ -263,14 +269,19 @@ impl Job<'_> {
     }
 }
 
-/// Says whether anything is still reading.
-fn write_raw(bytes: &[u8]) -> Result<bool> {
-    let mut stdout = io::stdout().lock();
-    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
-        Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(false),
-        outcome => {
-            outcome.map(|()| true).map_err(|cause| Error::io("write", "standard output".as_ref(), cause))
-        }
+impl Done {
+    /// Says whether anything is still reading standard output.
+    fn write(&self) -> Result<bool> {
+        let mut stdout = io::stdout().lock();
+        let is_read = match stdout.write_all(&self.raw).and_then(|()| stdout.flush()) {
+            Ok(()) => true,
+            Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => false,
+            Err(cause) => return Err(Error::io("write", "standard output".as_ref(), cause)),
+        };
+        save::together(|staged| {
+            self.files.iter().try_for_each(|(path, bytes)| staged.write(path, |to| to.write_all(bytes)))
+        })?;
+        Ok(is_read)
     }
 }
 

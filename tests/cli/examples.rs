@@ -209,3 +209,16 @@ fn the_benchmark_programs_agree_in_every_form() {
         }
     }
 }
+
+#[test]
+fn neighbours_are_summed_row_by_row() {
+    let folder = run("neighbours", "--rtol 1e-5");
+    for (name, text) in
+        [("starts", "0\n3\n3\n4\n"), ("to", "1\n2\n2\n0\n"), ("features", "1,2\n10,20\n100,200\n")]
+    {
+        folder.write(&format!("{name}.csv"), text);
+    }
+    let inputs = "-i starts=starts.csv -i neighbours=to.csv -i features=features.csv";
+    folder.ok(&format!("run examples/neighbours.tg {inputs} -o sums=sums.csv"));
+    assert_eq!(folder.numbers("sums.csv"), [210.0, 420.0, 0.0, 0.0, 1.0, 2.0]);
+}

@@ -4,8 +4,10 @@
 
 mod commands;
 mod examples;
+mod formats;
 mod plans;
 mod run;
+mod stream;
 
 use std::fs;
 use std::path::{Path, PathBuf};
