@@ -4,12 +4,14 @@
 //! exact, the integers give the same bits as the `f32` or `i32` that was written.
 
 use cranelift_entity::EntityRef;
+use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 use tegula_ir::bounds::Limits;
 use tegula_ir::expr::{Expr, ExprId};
 use tegula_ir::graph::{Graph, Layout, Node, Op, Type, ValueId};
 use tegula_ir::kernel::StageKind;
 use tegula_ir::scalar::{BinOp, Elem, Scalar, UnOp};
+use tegula_ir::target::Isa;
 
 use crate::analysis;
 use crate::rewrite::{Import, Rewriter, deep, rewrite};
@@ -19,6 +21,9 @@ const EXACT: i64 = 1 << 24;
 const MOST_PLACES: u32 = 16;
 /// Fewer operations than this do not repay the conversions.
 const FEWEST_OPS: u32 = 3;
+/// Longer sums keep their grouping, which neighbouring rows may share.
+const MOST_REGROUPED: u32 = 64;
+const MOST_TERMS: usize = 4;
 
 /// A value that is an integer within `limits`, over 2^`places`.
 #[derive(Clone, Copy)]
@@ -70,8 +75,10 @@ impl Fixed {
 }
 
 /// The tensors that are also held as 16-bit integers.
-#[derive(Default)]
-pub struct Narrowed(FxHashMap<ValueId, (ValueId, Fixed)>);
+pub struct Narrowed {
+    twins: FxHashMap<ValueId, (ValueId, Fixed)>,
+    fuses: bool,
+}
 
 struct Exact<'a> {
     narrowed: &'a Narrowed,
@@ -81,9 +88,13 @@ struct Exact<'a> {
 }
 
 impl Narrowed {
+    pub fn new(isa: Isa) -> Narrowed {
+        Narrowed { twins: FxHashMap::default(), fuses: isa.has_fma() }
+    }
+
     pub fn narrow(&mut self, graph: &mut Graph, node: Node, out: &mut Vec<Node>) {
         let is_small =
-            |value: &ValueId| graph.values[*value].ty.elem.bytes() <= 2 || self.0.contains_key(value);
+            |value: &ValueId| graph.values[*value].ty.elem.bytes() <= 2 || self.twins.contains_key(value);
         let Op::Map(map) = &node.op else { return out.push(node) };
         if !node.inputs.iter().any(is_small) || analysis::has_loops(&map.func) {
             return out.push(node);
@@ -113,7 +124,7 @@ impl Narrowed {
         let integer = r.load(twin, None, &axes);
         let value = widen(&mut r, integer, fixed, output.ty.elem);
         out.extend([narrow, r.finish(StageKind::Map(vec![value]), node.outputs.clone(), &node)]);
-        self.0.insert(node.outputs[0], (twin, Fixed { ops: 0, ..fixed }));
+        self.twins.insert(node.outputs[0], (twin, Fixed { ops: 0, ..fixed }));
     }
 
     fn analyse(&self, node: &Node) -> Vec<Option<Fixed>> {
@@ -125,7 +136,7 @@ impl Narrowed {
                 _ if !matches!(func.elem(e), Elem::F32 | Elem::I32) => None,
                 Expr::Const(value) => Fixed::constant(value),
                 Expr::Load { arg, .. } => {
-                    let fixed = self.0.get(&node.inputs[arg as usize])?.1;
+                    let fixed = self.twins.get(&node.inputs[arg as usize])?.1;
                     Some(Fixed { limits: fixed.limits.union(Limits::exactly(0)), ..fixed })
                 }
                 Expr::Cast(_, a) if func.elem(a).is_int() && func.elem(a).bytes() <= 2 => {
@@ -160,10 +171,63 @@ fn widen(r: &mut Rewriter, integer: ExprId, fixed: Fixed, elem: Elem) -> ExprId 
 impl Exact<'_> {
     fn rule(&self, r: &mut Rewriter, from: &mut Import, e: ExprId) -> Option<ExprId> {
         let (fixed, elem) = (self.fixed[e.index()]?, from.func.elem(e));
-        let narrow = fixed.narrow(elem).filter(|_| fixed.ops >= FEWEST_OPS || from.load(e).is_some())?;
-        let integer = self.integer(r, from, e);
-        let integer = r.add(Expr::Cast(narrow, integer));
-        Some(widen(r, integer, fixed, elem))
+        match fixed.narrow(elem) {
+            Some(_) if fixed.ops < FEWEST_OPS && from.load(e).is_none() => None,
+            Some(narrow) => {
+                let integer = self.integer(r, from, e);
+                let integer = r.add(Expr::Cast(narrow, integer));
+                Some(widen(r, integer, fixed, elem))
+            }
+            None if elem == Elem::F32 && !fixed.minus_zero && fixed.ops <= MOST_REGROUPED => {
+                self.regroup(r, from, e)
+            }
+            None => None,
+        }
+    }
+
+    /// A sum that is too wide for 16 bits, as one multiply and add for each distinct narrow term.
+    fn regroup(&self, r: &mut Rewriter, from: &mut Import, e: ExprId) -> Option<ExprId> {
+        let func = from.func;
+        let constant = |e: ExprId| func.as_const(e).and_then(Scalar::as_float);
+        let scaled = |a: ExprId, b: ExprId| constant(b).map(|by| (a, by)).or(constant(a).map(|by| (b, by)));
+        let (mut pending, mut terms) = (vec![(e, 1.0)], IndexMap::<ExprId, f64>::new());
+        while let Some((e, by)) = pending.pop() {
+            let fixed = self.fixed[e.index()]?;
+            match func[e] {
+                _ if fixed.narrow(Elem::F32).is_some() && !(1..FEWEST_OPS).contains(&fixed.ops) => {
+                    *terms.entry(e).or_default() += by / f64::from(1 << fixed.places);
+                }
+                Expr::Unary(_, a) => pending.push((a, -by)),
+                Expr::Binary(BinOp::Add, a, b) => pending.extend([(a, by), (b, by)]),
+                Expr::Binary(BinOp::Sub, a, b) => pending.extend([(a, by), (b, -by)]),
+                Expr::Binary(_, a, b) => pending.push(scaled(a, b).map(|(a, factor)| (a, by * factor))?),
+                Expr::Fma(a, b, c) => {
+                    pending.extend([scaled(a, b).map(|(a, factor)| (a, by * factor))?, (c, by)])
+                }
+                _ => return None,
+            }
+        }
+        // A first term with a positive factor keeps a sum of zeros from being -0.0.
+        terms.sort_by(|_, a, _, b| b.total_cmp(a));
+        let reach = |(e, by): (&ExprId, &f64)| {
+            self.fixed[e.index()].map_or(0.0, |f| by.abs() * f.limits.max.max(-f.limits.min).max(1) as f64)
+        };
+        let widest = terms.iter().map(reach).sum::<f64>() * f64::from(1 << self.fixed[e.index()]?.places);
+        if terms.len() > MOST_TERMS || widest > EXACT as f64 || *terms.first()?.1 <= 0.0 {
+            return None;
+        }
+        terms.into_iter().try_fold(None, |sum, (e, by)| {
+            let (integer, by) = (self.integer(r, from, e), r.float(Elem::F32, by));
+            let integer = r.add(Expr::Cast(self.fixed[e.index()]?.narrow(Elem::F32)?, integer));
+            let term = r.add(Expr::Cast(Elem::F32, integer));
+            Some(Some(match sum {
+                Some(sum) if self.narrowed.fuses => r.add(Expr::Fma(term, by, sum)),
+                _ => {
+                    let product = r.binary(BinOp::Mul, term, by);
+                    sum.map_or(product, |sum| r.binary(BinOp::Add, sum, product))
+                }
+            }))
+        })?
     }
 
     /// The integer of `e`, modulo 2^16.
@@ -179,7 +243,7 @@ impl Exact<'_> {
             Expr::Const(_) => r.constant(Scalar::int(Elem::I16, fixed(e).limits.min)),
             Expr::Load { arg, mode, ref index } => {
                 let index = r.copy_each(from, index);
-                let loaded = r.load(self.narrowed.0[&from.inputs[arg as usize]].0, mode, &index);
+                let loaded = r.load(self.narrowed.twins[&from.inputs[arg as usize]].0, mode, &index);
                 r.add(Expr::Cast(Elem::I16, loaded))
             }
             Expr::Cast(_, a) if from.func.elem(a) == Elem::I32 => self.integer(r, from, a),

@@ -23,7 +23,7 @@ pub fn simplify(graph: &mut Graph, isa: Isa) {
     expand(graph, &mut scatter::separate_reads);
     expand(graph, &mut outline::outline);
     expand(graph, &mut scatter::split_histogram);
-    let mut narrowed = exact::Narrowed::default();
+    let mut narrowed = exact::Narrowed::new(isa);
     expand(graph, &mut |graph, node, out| narrowed.narrow(graph, node, out));
     share::drop_unused(graph);
     let mut fixed = prepare::Fixed::of(graph);
