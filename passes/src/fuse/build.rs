@@ -16,6 +16,8 @@ use crate::analysis::{self, Facts};
 use crate::rewrite::compact;
 
 const LINE: u64 = 64;
+/// A core gathers streaming stores in only a few lines at once.
+const STREAMED_ROWS: u16 = 4;
 
 pub(super) fn launch(
     graph: &mut Graph,
@@ -110,12 +112,15 @@ pub(super) fn launch(
         };
         let streams = matches!(draft.node.op, Op::Map(_))
             && traffic >= 0.75 * last_cache
-            && draft.profile.resident.is_empty()
+            && can_stream(graph, draft)
             && draft
                 .node
                 .outputs
                 .iter()
                 .all(|value| is_final(value) && bytes(graph, *value) >= 0.25 * last_cache);
+        let mut strategy = draft.profile.strategy;
+        strategy.rows =
+            strategy.rows.map(|(axis, rows)| (axis, if streams { rows.min(STREAMED_ROWS) } else { rows }));
         built.push(Stage {
             func,
             limits,
@@ -123,7 +128,7 @@ pub(super) fn launch(
             extents,
             windows: draft.windows.clone(),
             results: draft.node.outputs.iter().map(|&value| slot_of(value)).collect(),
-            strategy: draft.profile.strategy,
+            strategy,
             slides: draft.slides,
             streams,
             prefetch: std::mem::take(&mut fetches[at]),
@@ -165,6 +170,20 @@ pub(super) fn launch(
         attrs,
         span: last.span,
     }
+}
+
+/// Whether a stage writes whole cache lines in step, and can mask the ends of its rows cheaply.
+fn can_stream(graph: &Graph, draft: &Draft) -> bool {
+    let (strategy, extents) = (draft.profile.strategy, analysis::extents(graph, &draft.node));
+    let Some(axis) = strategy.vector.filter(|&axis| strategy.flat || axis + 1 == extents.len()) else {
+        return false;
+    };
+    let row = extents[axis..].iter().map(Size::as_const).product::<Option<i64>>();
+    let is_wide = |value: &ValueId| graph.values[*value].ty.elem.bytes() >= 4;
+    draft.node.outputs.iter().chain(&draft.node.inputs).all(is_wide)
+        && draft.profile.resident.is_empty()
+        && !strategy.aligned
+        && (strategy.rows.is_none() || row.is_some_and(|row| row * 4 % LINE as i64 == 0))
 }
 
 fn upper(graph: &Graph, shape: &[Size]) -> Vec<i64> {

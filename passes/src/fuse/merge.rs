@@ -63,7 +63,7 @@ fn join(graph: &mut Graph, first: &Draft, second: &Draft, later: &[ValueId], isa
     }
     let ops = [(&first.node, &a.func), (&second.node, &b.func)]
         .map(|(node, func)| Facts::of_node(graph, node).ops(func));
-    if ops[0] + ops[1] > MOST_OPS && ops[0].min(ops[1]) > MOST_OPS / 4.0 || a.func.len() + b.func.len() > 400
+    if ops[0] + ops[1] > MOST_OPS && ops[0].min(ops[1]) > MOST_OPS / 3.0 || a.func.len() + b.func.len() > 400
     {
         return None;
     }

@@ -281,7 +281,10 @@ impl<'a> Model<'a> {
                     &mut ty.shape.iter().map(|extent| self.graph.dims.upper(extent)),
                 );
                 // The caches follow only so many rows at once.
-                rows * if is_next && rows <= 24.0 { WARM_RUN } else { COLD_RUN }
+                let start = if is_next && rows <= 24.0 { WARM_RUN } else { COLD_RUN };
+                let row = analysis::volume(&self.graph.dims, &ty.shape[cut..]) * ty.elem.bytes() as f64;
+                // Cut rows that are not whole lines share a line at each end.
+                rows * (start + if row % 64.0 == 0.0 { 0.0 } else { COLD_RUN })
             });
             runs(windows) * (bytes + starts / PER_BYTE[3]) * per_byte
         };

@@ -6,12 +6,13 @@ use tegula_ir::bounds::Limits;
 use tegula_ir::expr::{Expr, VarId};
 use tegula_ir::kernel::{Kernel, Stage, StageKind};
 use tegula_ir::size::Dims;
-use tegula_ir::strip::{Reg, Routine, WordOp};
+use tegula_ir::strip::{Inst, Reg, Routine, WordOp};
 use tegula_ir::target::Isa;
 
 use super::context::{Context, Frame, Value};
 use super::linear::Linear;
 use super::word::choose;
+use super::write::LINE;
 use crate::analysis::Lanes;
 
 /// Edges of so few elements go one at a time, rather than through gathers.
@@ -265,25 +266,58 @@ impl Context<'_> {
         self.bind(VarId::axis(last), Value::Index(Linear { lane: 1, ..first }));
     }
 
+    fn vector(&mut self, pass: &Pass, axis: usize, first: Linear, count: Option<Reg>, rest: &[usize]) {
+        self.framed(Frame { count, ..self.frame.clone() }, |context| {
+            context.bind_lanes(pass, axis, first);
+            context.nest(pass, rest);
+        });
+    }
+
+    fn masked(&mut self, pass: &Pass, axis: usize, range: Range, rest: &[usize]) {
+        self.each(range, pass.lanes.into(), |context, at| {
+            let left = context.b.word_op(WordOp::Sub, range.1, at);
+            let count = context.b.word_imm(WordOp::Min, left, pass.lanes.into());
+            context.vector(pass, axis, Linear::of(&context.b, at), Some(count), rest);
+        });
+    }
+
+    /// The part of a row that is whole vectors and whole cache lines of the first result. What is left
+    /// after it is prefetched, so that its ordinary stores do not wait.
+    fn whole_lines(&mut self, pass: &Pass, axis: usize, (start, end): Range) -> Range {
+        let slot = self.stage.results[0];
+        let bytes = self.kernel.slots[slot as usize].ty.elem.bytes() as i64;
+        self.bind_lanes(pass, axis, Linear::of(&self.b, start));
+        let address = self.own_location(slot, 0, &[]).first.times(-1).word(&mut self.b);
+        let skipped = self.b.word_imm(WordOp::And, address, LINE - 1);
+        let skipped = self.b.word_imm(WordOp::Div, skipped, bytes);
+        let first = self.b.word_op(WordOp::Add, start, skipped);
+        let first = self.b.word_op(WordOp::Min, first, end);
+        let length = self.b.word_op(WordOp::Sub, end, first);
+        let length = self.b.word_imm(WordOp::And, length, -i64::from(pass.lanes).max(LINE / bytes));
+        let beyond = self.b.word_op(WordOp::Add, first, length);
+        self.guarded((beyond, end), LINE / bytes, Vec::new(), |context, at, state| {
+            context.bind_lanes(pass, axis, Linear::of(&context.b, at));
+            for row in context.frame.rows.clone() {
+                let address = context.own_location(slot, row, &[]).first.address(&mut context.b);
+                context.b.inst(Inst::Prefetch(address, 1));
+            }
+            state
+        });
+        (first, beyond)
+    }
+
     fn vectors(&mut self, pass: &Pass, axis: usize, rest: &[usize]) {
         let (lanes, elements) = (i64::from(pass.lanes), if pass.flat { self.flat_elements(axis) } else { 1 });
         let [origin, start, end] = [self.ranges[axis].0, pass.ranges[axis].0, pass.ranges[axis].1]
             .map(|at| self.b.word_imm(WordOp::Mul, at, elements));
         let vector = |context: &mut Self, first: Linear, count: Option<Reg>| {
-            context.framed(Frame { count, ..context.frame.clone() }, |context| {
-                context.bind_lanes(pass, axis, first);
-                context.nest(pass, rest);
-            });
+            context.vector(pass, axis, first, count, rest)
         };
         match pass.tail {
             _ if lanes == 1 => {
                 self.each((start, end), 1, |context, at| vector(context, Linear::of(&context.b, at), None))
             }
-            Tail::Masked => self.each((start, end), lanes, |context, at| {
-                let left = context.b.word_op(WordOp::Sub, end, at);
-                let count = context.b.word_imm(WordOp::Min, left, lanes);
-                vector(context, Linear::of(&context.b, at), Some(count));
-            }),
+            Tail::Masked => self.masked(pass, axis, (start, end), rest),
             Tail::Aligned => {
                 let [first, beyond] = [start, end].map(|at| self.b.word_imm(WordOp::Div, at, lanes));
                 self.guarded((first, beyond), 1, Vec::new(), |context, at, state| {
@@ -297,22 +331,33 @@ impl Context<'_> {
                     });
                 }
             }
+            Tail::Overlap if self.stage.streams => {
+                // A cache line that is partly streamed and partly stored costs more than either way.
+                let (first, beyond) = self.whole_lines(pass, axis, (start, end));
+                self.guarded((first, beyond), lanes, Vec::new(), |context, at, state| {
+                    vector(context, Linear::of(&context.b, at), None);
+                    state
+                });
+                let register = pass.lanes.min(self.b.isa.vector_bits() as u16 / 32);
+                let (plain, sides) = (
+                    Pass { lanes: register, tail: Tail::Masked, ..pass.clone() },
+                    (self.b.word(0), self.b.word(2)),
+                );
+                self.framed(Frame { lanes: register, ..self.frame.clone() }, |context| {
+                    context.each(sides, 1, |context, side| {
+                        let range = (
+                            choose(&mut context.b, side, beyond, start),
+                            choose(&mut context.b, side, end, first),
+                        );
+                        let exists = context.holds(range, 1);
+                        context.when(exists, |context| context.masked(&plain, axis, range, rest));
+                    })
+                });
+            }
             Tail::Overlap => {
                 // Only the first and last vectors are out of step with the stores' alignment.
-                let late = if self.stage.streams && rest.is_empty() {
-                    self.bind_lanes(pass, axis, Linear::of(&self.b, start));
-                    let slot = self.stage.results[0];
-                    let address = self.own_location(slot, 0, &[]).first.word(&mut self.b);
-                    self.b.word_imm(
-                        WordOp::Div,
-                        address,
-                        self.kernel.slots[slot as usize].ty.elem.bytes() as i64,
-                    )
-                } else if start == origin {
-                    self.b.word(0)
-                } else {
-                    self.b.word_op(WordOp::Sub, start, origin)
-                };
+                let late =
+                    if start == origin { self.b.word(0) } else { self.b.word_op(WordOp::Sub, start, origin) };
                 let late = self.b.word_imm(WordOp::And, late, lanes - 1);
                 let (first, latest) =
                     (self.b.word_op(WordOp::Sub, start, late), self.b.word_imm(WordOp::Sub, end, lanes));

@@ -17,6 +17,8 @@ use crate::analysis;
 /// A register tile takes more, as starting over costs it a store and a load for each register.
 const BLOCK: i64 = 64;
 const TILE_BLOCK: i64 = 256;
+/// A register tile takes so many terms in each round of its loop.
+const ROUNDS: i64 = 4;
 /// The place of the best term while there is none. No binder reaches it.
 const NOWHERE: i64 = i32::MAX as i64;
 
@@ -197,7 +199,29 @@ impl Context<'_> {
                 context.enter_round(reduction.binders[level], rounds, counter);
                 context.fold(reduction, level + 1, state)
             };
+            let own = reduction.binders[level];
             let is_block = reduction.block.is_some_and(|block| block.0 == level);
+            let length =
+                self.func.as_int(own.start).zip(self.func.as_int(own.end)).map(|(start, end)| end - start);
+            let is_product = matches!(self.func[reduction.term], Expr::Fma(..))
+                && self.frame.rows.len() > 1
+                && self.func.len() <= 64;
+            if is_product
+                && level + 1 == reduction.binders.len()
+                && length.is_some_and(|length| length >= 4 * ROUNDS)
+            {
+                let is_even = length.is_some_and(|length| length % ROUNDS == 0);
+                let left = self.b.word_op(WordOp::Sub, end, start);
+                let left = self.b.word_imm(WordOp::And, left, if is_even { 0 } else { ROUNDS - 1 });
+                let whole = self.b.word_op(WordOp::Sub, end, left);
+                let state = self.guarded((start, whole), ROUNDS, state, |context, counter, state| {
+                    (0..ROUNDS).fold(state, |state, k| {
+                        context.bind(var, Value::Index(Linear::of(&context.b, counter).plus(k)));
+                        context.framed(context.frame.clone(), |context| context.accumulate(reduction, state))
+                    })
+                });
+                return if is_even { state } else { self.guarded((whole, end), 1, state, round) };
+            }
             return if is_block {
                 self.looped(rounds.counter, 1, state, round)
             } else {

@@ -12,7 +12,7 @@ use super::linear::Linear;
 use super::memory::{Location, stored_lane};
 use super::ops;
 
-const LINE: i64 = 64;
+pub const LINE: i64 = 64;
 
 impl Context<'_> {
     /// Computes and stores the frame's rows and lanes.
