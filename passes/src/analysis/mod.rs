@@ -2,6 +2,7 @@
 
 mod affine;
 mod lanes;
+mod rows;
 
 use cranelift_entity::EntityRef;
 use smallvec::SmallVec;
@@ -14,6 +15,7 @@ use tegula_ir::size::{Dims, Size};
 
 pub use affine::Affine;
 pub use lanes::Lanes;
+pub use rows::row_shares;
 
 use crate::lower::ops;
 

@@ -26,12 +26,13 @@ pub(super) fn merge(graph: &mut Graph, drafts: Vec<Draft>, isa: Isa) -> Vec<Draf
     let mut merged: Vec<Draft> = Vec::new();
     let mut later: Vec<ValueId> =
         drafts.iter().rev().flat_map(|draft| draft.node.inputs.iter().copied()).collect();
-    for draft in drafts {
+    for mut draft in drafts {
         later.truncate(later.len() - draft.node.inputs.len());
-        match merged.last().and_then(|last| join(graph, last, &draft, &later, isa)) {
-            Some(both) => *merged.last_mut().expect("it was joined") = both,
-            None => merged.push(draft),
+        while let Some(both) = merged.last().and_then(|last| join(graph, last, &draft, &later, isa)) {
+            merged.pop();
+            draft = both;
         }
+        merged.push(draft);
     }
     merged
 }

@@ -264,6 +264,8 @@ impl Stage<'_> {
 
         let (unrolled, vectors) =
             (f64::from(rows.map_or(1, |rows| rows.1)), (lanes as f64 / self.lanes as f64).max(1.0));
+        let shares =
+            rows.filter(|_| !product).map(|(row, _)| analysis::row_shares(func, &facts.free, row, unrolled));
         let mut sums = 0.0;
         let (mut arithmetic, mut memory) = (0.0, 0.0);
         for (e, expr) in func.iter().filter(|(e, _)| live[e.index()]) {
@@ -271,7 +273,9 @@ impl Stage<'_> {
             let repeated =
                 if rows.is_some_and(|(row, _)| !facts.free.has_axis(e, row)) { unrolled } else { 1.0 };
             let share = match (varies, facts.weight(e) > 1.0) {
-                (true, _) => facts.weight(e) / repeated,
+                (true, _) => {
+                    facts.weight(e) / repeated * shares.as_ref().map_or(1.0, |shares| shares[e.index()])
+                }
                 (false, true) => facts.weight(e) / repeated / vectors,
                 (false, false) => (self.lanes as f64 / length as f64).min(1.0),
             };

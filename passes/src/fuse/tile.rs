@@ -322,7 +322,8 @@ impl<'a> Model<'a> {
                     let (fresh, down) = ((t.tile[w.axis] * w.num) as f64, counts(&[w.axis]));
                     length = fresh + (length - fresh).max(0.0) * (1.0 / down + restarts / tiles).min(1.0);
                 } else if let Some((_, step)) = strategy.rows.filter(|rows| rows.0 == axis) {
-                    length = (length / f64::from(step)).ceil() * f64::from(step);
+                    let left = length % f64::from(step);
+                    length += (2.0 * left).min(f64::from(step)) - left;
                     rows /= f64::from(step);
                 } else if strategy.vector == Some(axis) && !strategy.flat && length < extent as f64 {
                     length = (length / f64::from(strategy.lanes)).ceil() * f64::from(strategy.lanes);

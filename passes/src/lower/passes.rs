@@ -13,7 +13,7 @@ use super::context::{Context, Frame, Value};
 use super::linear::Linear;
 use super::word::choose;
 use super::write::LINE;
-use crate::analysis::Lanes;
+use crate::analysis::{self, Lanes};
 
 /// Edges of so few elements go one at a time, rather than through gathers.
 const NARROW: i64 = 4;
@@ -157,7 +157,17 @@ impl Context<'_> {
     /// Covers the interior rows several at a time, as `unrolled` sees them, and the rest with `single`.
     fn row_passes(&mut self, unrolled: Rc<Lanes>, single: &Pass) {
         let Some((axis, rows)) = self.stage.strategy.rows else { return self.pass(single) };
-        let interior = self.interior(&unrolled, axis);
+        let mut interior = self.interior(&unrolled, axis);
+        if !analysis::has_loops(self.func) {
+            // A few rows left over cost less one at a time than as a group that overlaps the last.
+            let length = self.b.word_op(WordOp::Sub, interior.1, interior.0);
+            let groups = self.b.word_imm(WordOp::Add, length, i64::from(rows - 1) / 2);
+            let groups = self.b.word_imm(WordOp::Div, groups, rows.into());
+            let end = Linear::of(&self.b, interior.0)
+                .add(&Linear::of(&self.b, groups), rows.into())
+                .word(&mut self.b);
+            interior.1 = self.b.word_op(WordOp::Min, interior.1, end);
+        }
         let fits = self.holds(interior, rows.into());
         self.when(fits, |context| {
             context.pass(&Pass { view: unrolled, rows, ..single.over(axis, interior) })
