@@ -13,6 +13,8 @@ impl Generator {
             return self.leaf(scope, elem);
         };
         let is_per_element = scope.whole.is_none();
+        // With no binder around it, a block steers the run, which a mapped task may not do.
+        let may_steer = is_per_element && !(self.is_in_task && scope.binders.is_empty());
         match self.range(0..=23) {
             0 | 1 => {
                 let condition = self.condition(scope, depth.min(1));
@@ -20,7 +22,7 @@ impl Generator {
             }
             2..4 => self.converted(scope, elem, depth),
             4 | 5 if is_per_element && !elem.is_storage() => self.reduction(scope, elem, depth),
-            6 if is_per_element && scope.points * 6 <= self.most_points => self.block(scope, elem, depth),
+            6 if may_steer && scope.points * 6 <= self.most_points => self.block(scope, elem, depth),
             7 => self.fn_call(scope, elem, depth),
             _ if elem.is_storage() => self.converted(scope, elem, depth),
             _ if elem == Elem::Bool => self.condition(scope, depth),
