@@ -1,4 +1,4 @@
-//! Writes a group down as a kernel: its slots, the layout of its scratch, and its memory hints.
+//! Writes a group down as a kernel: its slots, its stages and their memory hints.
 
 use indexmap::IndexSet;
 use tegula_ir::graph::{Graph, Layout, Op, ValueId};
@@ -9,13 +9,12 @@ use tegula_ir::target::Cpu;
 
 use super::group::Group;
 use super::merge::{Draft, merge};
-use super::strategy::SHORT;
+use super::scratch::{LINE, box_shape, place_scratch, upper};
 use super::tile::Tiling;
 use super::{Def, Story, Windows};
 use crate::analysis::{self, Facts};
 use crate::rewrite::compact;
 
-const LINE: u64 = 64;
 /// A core gathers streaming stores in only a few lines at once.
 const STREAMED_ROWS: u16 = 4;
 
@@ -186,83 +185,12 @@ fn can_stream(graph: &Graph, draft: &Draft) -> bool {
         && (strategy.rows.is_none() || row.is_some_and(|row| row * 4 % LINE as i64 == 0))
 }
 
-fn upper(graph: &Graph, shape: &[Size]) -> Vec<i64> {
-    shape.iter().map(|extent| graph.dims.upper(extent).max(1)).collect()
-}
-
-/// The most elements of a stage's box on each axis.
-fn box_shape(graph: &Graph, draft: &Draft, grid: &[GridAxis]) -> Vec<i64> {
-    let extents = upper(graph, analysis::extents(graph, &draft.node));
-    draft
-        .windows
-        .iter()
-        .zip(extents)
-        .map(|(window, extent)| window.map_or(extent, |w| w.length(grid[w.axis].tile)))
-        .collect()
-}
-
 /// The cycles of a stage for one tile.
 fn load(graph: &Graph, draft: &Draft, grid: &[GridAxis]) -> f64 {
     let has_rows = draft.profile.strategy.vector.is_some() && draft.profile.resident.is_empty();
     box_shape(graph, draft, grid).iter().map(|&length| length as f64).product::<f64>()
         * draft.profile.cycles
         * f64::from(has_rows)
-}
-
-/// Gives each output that is not a result a place in scratch, and says how much that takes.
-fn place_scratch(
-    graph: &Graph,
-    drafts: &[Draft],
-    grid: &[GridAxis],
-    values: &IndexSet<ValueId>,
-    slots: &mut [Slot],
-) -> u64 {
-    // The first line is left for the zero that an empty argument reads.
-    let start = LINE * u64::from(slots.iter().any(|slot| slot.place == Place::ArgOrZero));
-    let mut placed: Vec<(std::ops::Range<u64>, std::ops::RangeInclusive<usize>)> = Vec::new();
-    for (at, draft) in drafts.iter().enumerate() {
-        for value in draft.node.outputs.iter().filter(|value| !draft.results.contains(value)) {
-            let slot = &mut slots[values.get_index_of(value).expect("every value has a slot")];
-            let mut shape = box_shape(graph, draft, grid);
-            pad(&mut shape, slot);
-            let bytes = (shape.iter().product::<i64>() as u64 * slot.ty.elem.bytes() as u64)
-                .next_multiple_of(LINE)
-                + LINE;
-            let is_kept = draft.slides
-                || !draft.windows.iter().flatten().any(|w| w.axis + 1 == grid.len()) && !grid.is_empty();
-            let last_read =
-                drafts.iter().rposition(|reader| reader.node.inputs.contains(value)).unwrap_or(at);
-            let life = if is_kept { 0..=drafts.len() } else { at..=last_read };
-            let mut offset = start;
-            for (taken, _) in
-                placed.iter().filter(|(_, other)| other.start() <= life.end() && life.start() <= other.end())
-            {
-                if taken.start < offset + bytes {
-                    offset = offset.max(taken.end);
-                }
-            }
-            placed.insert(
-                placed.partition_point(|(taken, _)| taken.start < offset),
-                (offset..offset + bytes, life),
-            );
-            slot.place = Place::Scratch { offset, shape };
-        }
-    }
-    placed.iter().map(|(taken, _)| taken.end).fold(start, u64::max)
-}
-
-/// Rounds rows up to whole cache lines, and off the lengths at which they would share a set.
-fn pad(shape: &mut [i64], slot: &Slot) {
-    let round = |length: i64, to: u64| (length as u64).next_multiple_of(to) as i64;
-    if let Layout::Panels { axis, width, .. } = slot.layout {
-        shape[usize::from(axis)] = round(shape[usize::from(axis)], width.into());
-    } else if let Some(axis) = (1..shape.len()).rfind(|&axis| shape[axis..].iter().product::<i64>() >= SHORT)
-    {
-        let step = shape[axis + 1..].iter().product::<i64>() as u64 * slot.ty.elem.bytes() as u64;
-        let per_line = LINE >> step.trailing_zeros().min(LINE.ilog2());
-        shape[axis] = round(shape[axis], per_line);
-        shape[axis] += if shape[axis] as u64 * step % 1024 == 0 { per_line as i64 } else { 0 };
-    }
 }
 
 /// The offset from a stage's subscripts to the elements of `value` that its tile is the first to read.

@@ -10,6 +10,7 @@ mod group;
 mod inline;
 mod merge;
 mod reach;
+mod scratch;
 mod strategy;
 mod tile;
 

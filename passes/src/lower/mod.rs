@@ -1,7 +1,7 @@
 //! Lowers a kernel to a loop nest over its tiles, and a strip for each stage.
 //!
 //! `passes` lays out a stage's loops, `value` and `word` compute expressions in vectors and in general
-//! registers, `memory` addresses tensors, `reduce` runs inner loops, and `ops` expands each operation.
+//! registers, `memory` addresses tensors, `reduce` and `rounds` run inner loops, and `ops` expands each operation.
 
 mod balance;
 mod context;
@@ -10,6 +10,7 @@ mod memory;
 pub mod ops;
 mod passes;
 mod reduce;
+mod rounds;
 mod value;
 mod word;
 mod write;
