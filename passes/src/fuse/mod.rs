@@ -17,7 +17,7 @@ mod tile;
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
-use tegula_ir::graph::{Graph, Node, Op, Source, ValueId};
+use tegula_ir::graph::{Graph, Layout, Node, Op, Source, ValueId};
 use tegula_ir::kernel::{Kernels, Launch, Window};
 use tegula_ir::target::{Cpu, Isa};
 
@@ -142,7 +142,12 @@ impl Def {
         Def { node, story, reads, or_zero, profile }
     }
 
-    fn name<'g>(&self, graph: &'g Graph) -> &'g str {
-        &graph.values[self.node.outputs[0]].name
+    /// What reasons call it.
+    fn name(&self, graph: &Graph) -> String {
+        let value = &graph.values[self.node.outputs[0]];
+        match value.layout {
+            Layout::Panels { .. } => format!("{}'s packed operand", value.name),
+            _ => value.name.to_string(),
+        }
     }
 }
