@@ -71,9 +71,10 @@ pub fn urgent(bench: &Bench) -> Result {
     let (mut bulk, mut y) = (Instance::new(&plan, &runtime)?, x.clone());
     let [equal, higher] = thread::scope(|scope| {
         scope.spawn(|| {
-            while !stop.load(Ordering::Relaxed)
-                && bulk.run(&[Input::new(&x)], &mut [Output::new(&mut y)]).is_ok()
-            {}
+            while !stop.load(Ordering::Relaxed) {
+                bulk.run(&[Input::new(&x)], &mut [Output::new(&mut y)])
+                    .expect("nothing in the plan can fail");
+            }
         });
         let figures = [0, 1].map(p99);
         stop.store(true, Ordering::Relaxed);

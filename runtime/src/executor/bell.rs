@@ -1,7 +1,7 @@
 //! Putting one thread to sleep, with no wake-up lost and no lock taken unless it does sleep.
 
 use std::sync::PoisonError;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
 
 use crate::sync::{AtomicBool, Condvar, Mutex, fence};
 
@@ -26,7 +26,8 @@ impl Bell {
     /// Marks the thread as asleep unless there is `work`. If this gives true, someone will
     /// [`claim`](Bell::claim) it when there is, or just has.
     pub fn doze_unless(&self, work: impl FnOnce() -> bool) -> bool {
-        self.asleep.store(true, Release);
+        // A store would do, but loom does not order one after a waker's swap that found the thread awake.
+        self.asleep.swap(true, AcqRel);
         fence(SeqCst);
         !(work() && self.claim())
     }
