@@ -51,7 +51,7 @@ impl Generator {
                         ["/", "%"].map(|op| format!("{} {op} {}", at[axis], next.max)).to_vec(),
                     );
                     source.at("", &at)
-                })
+                });
             }
             (1, _) if shape.len() < 6 => {
                 let parts =
@@ -65,22 +65,27 @@ impl Generator {
                     let joined = format!("{by} * {high} + {low}");
                     at.splice(axis..axis + 2, [joined]);
                     source.at("", &at)
-                })
+                });
             }
             _ if count(&shape) * self.scope.points * extent.max > 8 * self.most_points
-                || extent.text.contains(' ') =>
-            {
-                return;
+                || extent.text.contains(' ') => {}
+            _ => {
+                self.define(shape, |this, scope| {
+                    let (mut at, lag, elem) = (this.axes(scope), this.name("k"), this.working_elem(&source));
+                    let binder = format!("{lag} < {} - {}", extent.text, at[axis]);
+                    let ahead = format!("{} + {lag}", std::mem::replace(&mut at[axis], lag.clone()));
+                    let near = source.at("", &at).cast(elem);
+                    at[axis] = ahead;
+                    this.reduce(
+                        scope,
+                        &binder,
+                        near.mul(scope, source.at("", &at).cast(elem)),
+                        extent.max,
+                        false,
+                    )
+                });
             }
-            _ => self.define(shape, |this, scope| {
-                let (mut at, lag, elem) = (this.axes(scope), this.name("k"), this.working_elem(&source));
-                let binder = format!("{lag} < {} - {}", extent.text, at[axis]);
-                let ahead = format!("{} + {lag}", std::mem::replace(&mut at[axis], lag.clone()));
-                let near = source.at("", &at).cast(elem);
-                at[axis] = ahead;
-                this.reduce(scope, &binder, near.mul(scope, source.at("", &at).cast(elem)), extent.max, false)
-            }),
-        };
+        }
     }
 
     /// A read of some tensor of this type, if there is one that can be read here.
