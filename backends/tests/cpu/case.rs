@@ -6,7 +6,10 @@ use tegula_ir::strip::verify::verify_program;
 use tegula_ir::strip::{Mem, Program};
 use tegula_ir::target::Isa;
 
-use crate::machines::{self, Image};
+use crate::machines::{self, Image, Placement};
+
+/// Each case runs once for each.
+const PLACEMENTS: [Placement; 3] = [Placement::First, Placement::Last, Placement::Skewed];
 
 pub struct Buffer {
     pub bytes: Vec<u8>,
@@ -53,12 +56,11 @@ impl Case {
         addresses.iter().map(|&address| memory.bytes(address).to_vec()).collect()
     }
 
-    /// Adds a run in which every buffer starts just after a guard page, or ends just before one.
-    fn add_run(&self, image: &mut Image, entry: i64, at_end: bool) {
+    fn add_run(&self, image: &mut Image, entry: i64, placement: Placement) {
         let addresses: Vec<i64> =
-            self.buffers.iter().map(|buffer| image.add(&buffer.bytes, at_end)).collect();
-        let [buffers, sizes] = [&addresses, &self.sizes].map(|words| image.add(&bytes_of(words), at_end));
-        let scratch = image.add(&vec![0x5a; self.scratch_bytes.next_multiple_of(64)], at_end);
+            self.buffers.iter().map(|buffer| image.add(&buffer.bytes, placement)).collect();
+        let [buffers, sizes] = [&addresses, &self.sizes].map(|words| image.add(&bytes_of(words), placement));
+        let scratch = image.add(&vec![0x5a; self.scratch_bytes.next_multiple_of(64)], Placement::Last);
         image.call(entry, [buffers, sizes, scratch, 0, self.tiles]);
         for (buffer, address) in
             self.buffers.iter().zip(addresses).filter(|(buffer, _)| buffer.written.is_some())
@@ -103,8 +105,8 @@ pub fn check(isa: Isa, cases: impl IntoIterator<Item = Case>) {
             verify_program(&case.program, isa).unwrap_or_else(|error| panic!("{}: {error}", case.name));
             let code = cpu::compile(&case.program, isa)
                 .unwrap_or_else(|error| panic!("{} on {isa:?}: {error}\n{}", case.name, case.program));
-            let entry = image.add(&code, false);
-            [false, true].into_iter().for_each(|at_end| case.add_run(&mut image, entry, at_end));
+            let entry = image.add(&code, Placement::First);
+            PLACEMENTS.into_iter().for_each(|placement| case.add_run(&mut image, entry, placement));
             batch.push(case);
         }
         let output = machines::run(isa, image);
@@ -112,7 +114,7 @@ pub fn check(isa: Isa, cases: impl IntoIterator<Item = Case>) {
         let mut failures = Vec::new();
         for case in &batch {
             let expected = case.expected();
-            let runs = [(); 2].map(|()| case.compare(&expected, &mut output));
+            let runs = PLACEMENTS.map(|_| case.compare(&expected, &mut output));
             if let Some(fault) = runs.into_iter().find_map(Result::err) {
                 failures.push((case, format!("{} on {isa:?}: {fault}\n", case.name)));
                 if output.is_empty() {

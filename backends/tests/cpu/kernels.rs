@@ -72,6 +72,15 @@ fn cases(path: &Path, isa: Isa) -> Vec<Case> {
     }
     runs.sort_by_key(|run| run.kernel);
     runs.dedup_by_key(|run| run.kernel);
+    // A kernel may rely on the range of an integer computed for it, such as a loop's counter, and
+    // random data would not keep to that.
+    runs.retain(|run| {
+        let mut args = run.args.iter().zip(&scheduled.kernels[run.kernel].slots);
+        args.all(|(view, slot)| {
+            let computed = matches!(scheduled.schedule.buffers[view.buffer].role, Role::Temp { .. });
+            !(computed && slot.ty.elem.is_int() && slot.ty.shape.is_empty())
+        })
+    });
 
     let mut rng = Rng::with_seed(1);
     let case = |run: &&tegula_ir::schedule::Run| {

@@ -31,6 +31,15 @@ enum Step {
     Report(i64, usize),
 }
 
+/// Where bytes lie in pages of their own, between two guard pages.
+#[derive(Clone, Copy)]
+pub enum Placement {
+    First,
+    Last,
+    /// Aligned for every element, but for no vector.
+    Skewed,
+}
+
 pub struct Image {
     memory: MmapMut,
     base: i64,
@@ -70,10 +79,11 @@ impl Image {
         self.used < BATCH_BYTES
     }
 
-    /// Puts `bytes` at the start or at the end of pages of their own between guards, and gives their address.
-    pub fn add(&mut self, bytes: &[u8], at_end: bool) -> i64 {
-        let end = self.used + bytes.len().next_multiple_of(PAGE);
-        let start = if at_end { end - bytes.len() } else { self.used };
+    /// Gives the address at which `bytes` now lie.
+    pub fn add(&mut self, bytes: &[u8], placement: Placement) -> i64 {
+        let skew = if let Placement::Skewed = placement { 8 } else { 0 };
+        let end = self.used + (skew + bytes.len()).next_multiple_of(PAGE);
+        let start = if let Placement::Last = placement { end - bytes.len() } else { self.used + skew };
         self.memory[start..][..bytes.len()].copy_from_slice(bytes);
         self.script.push(Step::Guard(self.base + end as i64));
         self.used = end + PAGE;
