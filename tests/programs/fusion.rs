@@ -205,3 +205,22 @@ fn keep_stores_a_value_and_equal_steps_share_a_kernel() {
     }";
     assert_eq!(only_kernel(text).stages.len(), 1);
 }
+
+#[test]
+fn reductions_that_each_use_the_ones_before_are_stored_once_each() {
+    let text = "dim N = 40;
+        pipeline p(x: f32[N, 12]) -> (y: f32[N]) {
+            let y[i] = {
+                var a = 1.0;
+                var b = 2.0;
+                for _round < 30 {
+                    let mean = sum[k](x[i, k] + a - b) / 24;
+                    b = max[k](x[i, k] * 0.25 + (a + b) * 0.25);
+                    a = mean;
+                }
+                a + b
+            };
+        }";
+    assert!(stages(text).len() <= 61);
+    agrees(text, &[]);
+}
