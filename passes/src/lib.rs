@@ -1,6 +1,6 @@
 //! Tegula's passes, from IR to IR. Internal: nothing here is stable.
 //!
-//! This crate knows nothing of files, clocks, Cranelift or wgpu.
+//! This crate knows nothing of files, clocks or Cranelift.
 
 #![forbid(unsafe_code)]
 
