@@ -1,0 +1,3 @@
+//! ONNX models as `.tg` text and safetensors.
+
+#![forbid(unsafe_code)]
