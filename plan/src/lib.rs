@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod container;
+pub mod gpu;
 mod read;
 mod schedule;
 mod signature;

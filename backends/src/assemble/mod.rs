@@ -12,7 +12,7 @@ use tegula_ir::target::Isa;
 use tegula_plan as plan;
 
 use phase::{Assembler, Tables};
-pub use signature::{elem, signature};
+pub use signature::{elem, signature, size};
 
 const _: () = assert!(plan::ALIGNMENT.is_multiple_of(crate::cpu::CODE_ALIGNMENT));
 

@@ -77,7 +77,8 @@ pub fn elem(elem: Elem) -> plan::Elem {
     }
 }
 
-pub(super) fn size(size: &Size) -> plan::Size {
+/// A size, as a plan holds it.
+pub fn size(size: &Size) -> plan::Size {
     plan::Size {
         constant: size.constant,
         terms: size.terms.iter().map(|&(dim, k)| (dim.as_u32(), k)).collect(),
