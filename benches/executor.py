@@ -117,6 +117,12 @@ class Bench:
                 f"{row['in_flight']} in flight", row["frame_us"], row["bound_us"], "us", "the bound"
             )
 
+    def batches(self) -> None:
+        """One request to a small network, by the size of its batch"""
+        alone, *batched = self.ours("batches")
+        for row in batched:
+            show(f"in batches of {row['size']}", row["request_us"], alone["request_us"], "us", "alone")
+
     def urgent(self) -> None:
         """The p99 of a short plan beside one that saturates the workers"""
         for row in self.ours("urgent"):
@@ -134,7 +140,7 @@ class Bench:
 
 
 def main() -> None:
-    known = ["tasks", "small", "neighbours", "slow", "stream", "urgent", "switches"]
+    known = ["tasks", "small", "neighbours", "slow", "stream", "batches", "urgent", "switches"]
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

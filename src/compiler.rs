@@ -3,6 +3,7 @@
 mod api;
 mod bindings;
 pub mod isa;
+pub mod profile;
 pub mod recipe;
 pub mod settings;
 pub mod source;

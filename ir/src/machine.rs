@@ -131,6 +131,12 @@ impl Device {
         self.cache_gb_per_s.unwrap_or([3.0, 1.5, 0.8].map(|share| share * self.gflops))
     }
 
+    /// The energy of a step at a level, or at full speed. Each busy worker draws an equal part of the power.
+    pub fn joules(&self, level: Option<Level>, workers: u32, ns: u64) -> f64 {
+        let watts = level.map(|level| level.watts).or(self.watts).unwrap_or(0.0);
+        watts * f64::from(workers) / f64::from(self.workers) * ns as f64 / 1e9
+    }
+
     pub fn runs_kernels(&self) -> bool {
         self.is_cpu() || self.is_gpu()
     }
@@ -162,6 +168,18 @@ impl Link {
     }
 }
 
+/// The time that a trace measured for a kernel or an extern call.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Measured {
+    /// The step's names, with `, ` between them.
+    pub name: String,
+    /// As [`Step::occurrence`](crate::schedule::Step::occurrence).
+    pub occurrence: u32,
+    pub device: String,
+    /// Summed over the workers that shared it.
+    pub ns: u64,
+}
+
 /// It has a memory named [`HOST`] with a CPU on it, and every memory with a device has a link to that.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Machine {
@@ -170,15 +188,22 @@ pub struct Machine {
     pub memories: PrimaryMap<MemoryId, Memory>,
     pub devices: PrimaryMap<DeviceId, Device>,
     pub links: PrimaryMap<LinkId, Link>,
+    /// What is known of one pipeline's steps on it. These times replace the modelled ones.
+    pub profile: Vec<Measured>,
 }
 
 impl Machine {
+    /// Whether it says enough for energy to be modelled.
+    pub fn lists_watts(&self) -> bool {
+        self.devices.values().any(|device| device.watts.is_some())
+    }
+
     /// One memory with no limit, and one device, `cpu`, with ordinary figures.
     pub fn with_cpu(name: &str, workers: u32) -> Machine {
         let mut memories = PrimaryMap::new();
         let host = memories.push(Memory { name: HOST.into(), bytes: None });
         let devices = [Device { workers, ..Device::new("cpu", "cpu", host) }].into_iter().collect();
-        Machine { name: name.into(), memories, devices, links: PrimaryMap::new() }
+        Machine { name: name.into(), memories, devices, links: PrimaryMap::new(), profile: Vec::new() }
     }
 
     pub fn host(&self) -> MemoryId {

@@ -86,8 +86,21 @@ pub struct Save {
     pub elements: Option<(View, u32)>,
 }
 
-/// Two buffers whose addresses are exchanged after each round of a loop. After an odd number of
-/// rounds, `bytes` are copied from `current` to `next` and the addresses are put back.
+/// Gives each byte of `to` the value that more than half of the copies have, or fails the run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Vote {
+    /// Each is as long as `to`.
+    pub copies: Vec<View>,
+    pub to: View,
+    /// Whether some bytes may never be written, so that copies can differ with no fault.
+    pub padded: bool,
+}
+
+/// Two buffers whose addresses are exchanged after each round of a loop.
+///
+/// Swaps in which each `next` is the `current` of the one after form a chain, and a chain of n restores
+/// its addresses every n + 1 rounds. A loop that ends sooner makes up the rounds: it copies `bytes` from
+/// each `current` to its `next`, last swap first, and makes the chain's swaps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Swap {
     pub current: BufferId,
@@ -112,6 +125,12 @@ pub struct Loop {
     pub max_rounds: u64,
 }
 
+impl Loop {
+    pub fn chains(&self) -> impl Iterator<Item = &[Swap]> {
+        self.swaps.chunk_by(|swap, after| swap.next == after.current)
+    }
+}
+
 /// What a node does.
 ///
 /// Nodes form blocks. A block is a [`Action::Begin`], which names it, then its steps, each followed by
@@ -134,6 +153,7 @@ pub enum Action {
         to: View,
     },
     Save(Box<Save>),
+    Vote(Box<Vote>),
     /// Calls one of [`Schedule::tasks`], and enters `fallback` if it is missing or fails.
     Call {
         task: u32,
@@ -189,8 +209,12 @@ pub struct Node {
     pub step: Option<u32>,
     /// The definitions that it computes.
     pub name: String,
+    /// For a kernel or a call of a run, how many of its name come before it in the program's order.
+    pub occurrence: Option<u32>,
     /// An index into [`Schedule::devices`].
     pub device: u32,
+    /// The speed that its device is to be slowed to, in millionths of the full speed.
+    pub level: Option<u32>,
     /// The device's workers that it was planned on, ascending.
     pub workers: Vec<u32>,
     /// Predicted, from the start of its block.
@@ -225,6 +249,10 @@ impl Phase {
         self.actions.len() <= 2
     }
 
+    pub fn votes(&self) -> bool {
+        self.actions.iter().any(|action| matches!(action, Action::Vote(_)))
+    }
+
     /// The buffers that one of its actions uses, apart from those of the blocks that it owns.
     pub fn buffers(&self, action: &Action) -> Vec<BufferId> {
         match action {
@@ -233,6 +261,7 @@ impl Phase {
             Action::Save(save) => {
                 save.elements.iter().map(|some| some.0.buffer).chain([save.state.buffer]).collect()
             }
+            Action::Vote(vote) => vote.copies.iter().chain([&vote.to]).map(|view| view.buffer).collect(),
             Action::Call { operands, .. } => {
                 operands.args.iter().chain(&operands.results).map(|operand| operand.view.buffer).collect()
             }

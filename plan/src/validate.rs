@@ -179,6 +179,10 @@ impl PhaseChecker<'_> {
                 .iter()
                 .try_for_each(|(positions, _)| read(positions))
                 .and(self.write(&save.state)),
+            Action::Vote(vote) => {
+                require(!vote.copies.is_empty(), "a vote has no copies")?;
+                vote.copies.iter().try_for_each(read).and(self.write(&vote.to))
+            }
             Action::Call { task, fallback, operands } => {
                 entry(&self.schedule.tasks, *task)?;
                 for operand in operands.args.iter().chain(&operands.results) {

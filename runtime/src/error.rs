@@ -32,6 +32,8 @@ pub enum ErrorKind {
     TimedOut,
     /// A step ended after its `@deadline`. This is only ever a [warning](crate::Instance::warnings).
     Deadline,
+    /// The copies of a `@redundant` result differed. It is a warning if a majority agreed.
+    Vote,
 }
 
 /// An [`ErrorKind`], and a message for a person that names the place and the cause.

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use tegula_plan::{DimDef, Home};
 
+use crate::batch::Staging;
 use crate::binding::Binding;
 use crate::call::Call;
 use crate::cancel::CancelToken;
 use crate::error::{Error, Result, TaskError};
-use crate::frame::Event;
+use crate::frame::{Event, Flip};
 use crate::plan::{Plan, Stage};
 use crate::runner::Runner;
 use crate::runtime::Runtime;
@@ -45,6 +46,7 @@ pub struct Instance {
 pub(crate) struct Seat {
     pub binding: Binding,
     pub runner: Runner,
+    pub staging: Staging,
     /// Each buffer that holds an input or an output.
     ports: Vec<(u32, Home)>,
 }
@@ -54,6 +56,7 @@ impl Seat {
         let homes = (0..).zip(plan.schedule().buffers.iter().map(|buffer| buffer.home));
         Ok(Seat {
             binding: Binding::new(plan),
+            staging: Staging::default(),
             runner: Runner::new(plan, Stage::Main, plan.prepared(runtime)?, runtime)?,
             ports: homes.filter(|(_, home)| matches!(home, Home::Input(_) | Home::Output(_))).collect(),
         })
@@ -175,7 +178,7 @@ impl Instance {
     }
 
     /// What went wrong in the latest run without failing it: extern tasks whose bodies ran in their
-    /// place, and missed deadlines. Only the first 64 are kept.
+    /// place, outvoted copies, and missed deadlines. Only the first 64 are kept.
     pub fn warnings(&self) -> &[Error] {
         self.seat.runner.warnings()
     }
@@ -210,6 +213,27 @@ impl Instance {
     #[doc(hidden)]
     pub fn slow_a_worker(&mut self) {
         self.seat.runner.frame.watch.slow_lane = Some(1);
+    }
+
+    /// Rehearses a fault in hardware: after this many more kernels and extern calls on a CPU, the next
+    /// has one bit of its result flipped.
+    #[doc(hidden)]
+    pub fn flip_a_bit(&mut self, after: u64) {
+        self.seat.runner.frame.watch.flip = Some(Flip::after(after));
+    }
+
+    /// Lets the application apply the frequency levels of a plan that was compiled to save energy.
+    ///
+    /// Whenever a thread is about to work on a step, it calls `hook` with the name of the step's device
+    /// and the speed that the step was planned at, where 1.0 is full speed. If that panics, the run fails.
+    ///
+    /// ```no_run
+    /// # fn example(instance: &mut tegula_runtime::Instance) {
+    /// instance.on_level(|device, speed| println!("{device} may run at {}%", speed * 100.0));
+    /// # }
+    /// ```
+    pub fn on_level(&mut self, hook: impl Fn(&str, f64) + Send + Sync + 'static) {
+        self.seat.runner.frame.watch.on_level = Some(Arc::new(hook));
     }
 
     /// Each piece of work of the latest run, in the order in which they started. A worker keeps its

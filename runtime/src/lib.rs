@@ -27,6 +27,7 @@
 
 #![warn(missing_docs)]
 
+mod batch;
 mod binding;
 mod call;
 mod cancel;
@@ -37,6 +38,7 @@ mod frame;
 mod instance;
 mod loader;
 mod memory;
+mod numa;
 mod plan;
 mod pool;
 mod runner;
@@ -47,6 +49,7 @@ mod stream;
 mod sync;
 mod tensor;
 mod tuning;
+mod waves;
 
 pub use call::Call;
 pub use cancel::CancelToken;

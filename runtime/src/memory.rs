@@ -3,6 +3,7 @@
 use memmap2::{MmapMut, MmapRaw};
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::numa;
 
 const PAGE: usize = 4 << 10;
 const HUGE_PAGE: usize = 2 << 20;
@@ -43,10 +44,15 @@ impl Pages {
     }
 
     /// Memory whose page faults are over, so that the first run is as quick as the rest.
+    ///
+    /// Where there are several NUMA nodes, a large block is left for the first run to touch, which puts
+    /// each page on the node of the worker that uses it.
     pub fn touched(bytes: u64, purpose: &str) -> Result<Pages> {
         let pages = Pages::reserve(bytes, purpose)?;
         let touched = pages.bytes.min(MOST_TOUCHED);
-        if cfg!(debug_assertions) {
+        if pages.bytes >= HUGE_PAGE && numa::has_several_nodes() {
+            return Ok(pages);
+        } else if cfg!(debug_assertions) {
             // SAFETY: the bytes are in the mapping, which nothing else knows yet.
             unsafe { pages.at(0).write_bytes(GARBAGE, touched) };
         } else {

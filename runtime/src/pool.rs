@@ -8,6 +8,7 @@ use std::thread::{self, JoinHandle};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::executor::{Crew, Lender};
+use crate::numa;
 
 /// The threads that a runtime is to have.
 #[derive(Clone, Default)]
@@ -31,7 +32,9 @@ pub(crate) struct Pool {
 
 impl Pool {
     pub fn start(threads: &Threads) -> Pool {
-        let crew = Arc::new(Crew::new(threads.count - 1, threads.lender.clone(), threads.crowded));
+        let mut crew = Crew::new(threads.count - 1, threads.lender.clone(), threads.crowded);
+        crew.locate = (threads.count > 2 && numa::has_several_nodes()).then_some(numa::current_node);
+        let crew = Arc::new(crew);
         let mut pool = Pool { crew, handles: Vec::new(), fault: None, forks: forks() };
         for number in (1..threads.count).filter(|_| threads.lender.is_none()) {
             let (crew, hook) = (pool.crew.clone(), threads.on_start.clone());

@@ -9,12 +9,14 @@ use tegula_plan::{Action, NodeId};
 use crate::call::Task;
 use crate::error::{Error, Result};
 use crate::executor::{Choice, Executor, MOST_NODES, Shape};
-use crate::frame::Frame;
+use crate::frame::{Flip, Frame};
 use crate::memory::Pages;
 use crate::plan::{Plan, Stage};
 use crate::pool::Pool;
 use crate::runtime::{Policy, Runtime};
+use crate::stream::sequence;
 use crate::tuning::{Aim, Tuning};
+use crate::waves::Waves;
 
 /// Runs 1, 2, 4, 8 and so on are sampled, and then one in this many. Run 0 finds its caches cold.
 const SAMPLE_PERIOD: u64 = 512;
@@ -30,9 +32,13 @@ pub(crate) struct Runner {
     /// Made when it is first of use.
     team: Option<Team>,
     tuning: Tuning,
+    /// The order of the outermost block on one thread, where that is not the schedule's.
+    sequence: Option<Vec<NodeId>>,
     /// What the tuning is for, unless it is out of date.
     aim: Option<Aim>,
     shared: bool,
+    /// Whether a shared run goes wave by wave, and not step by step.
+    in_waves: bool,
     /// Whether it is only the samples that say that sharing is not worth while.
     doubted: bool,
     /// Since the samples were last forgotten.
@@ -42,13 +48,14 @@ pub(crate) struct Runner {
 
 struct Team {
     executor: Option<Executor>,
+    waves: Option<Waves>,
     pool: Arc<Pool>,
 }
 
 impl Drop for Team {
     fn drop(&mut self) {
         if self.pool.is_inherited() {
-            std::mem::forget(self.executor.take());
+            std::mem::forget((self.executor.take(), self.waves.take()));
         }
     }
 }
@@ -64,8 +71,10 @@ impl Runner {
             priority: 0,
             lanes,
             team: None,
+            sequence: None,
             aim: None,
             shared: false,
+            in_waves: false,
             doubted: false,
             runs: 0,
             warnings: Vec::new(),
@@ -134,10 +143,16 @@ impl Runner {
         self.runs += 1;
 
         let started = (self.doubted && !sampling).then(Instant::now);
-        match self.team.as_mut().and_then(|team| team.executor.as_mut()) {
-            Some(executor) if self.shared => executor.run(&self.frame),
-            Some(executor) if self.priority > 0 => executor.hold(|| self.frame.run_alone()),
-            _ => self.frame.run_alone(),
+        let shared = self.shared && !self.frame.watch.flip.as_ref().is_some_and(Flip::is_pending);
+        let alone = || match &self.sequence {
+            Some(nodes) => nodes.iter().for_each(|&node| self.frame.run_whole(node, 0)),
+            None => self.frame.run_alone(),
+        };
+        match &mut self.team {
+            Some(Team { waves: Some(waves), .. }) if shared && self.in_waves => waves.run(&self.frame),
+            Some(Team { executor: Some(executor), .. }) if shared => executor.run(&self.frame),
+            Some(Team { executor: Some(executor), .. }) if self.priority > 0 => executor.hold(alone),
+            _ => alone(),
         }
         if sampling {
             self.tuning.learn(&mut self.frame);
@@ -157,14 +172,24 @@ impl Runner {
     }
 
     fn tune(&mut self) -> Result<()> {
+        if let (Some(pass), None) = (&self.frame.watch.pass, &self.sequence) {
+            self.sequence = Some(sequence(self.frame.phase(), pass, &mut self.edges(false)));
+        }
         let aim = self.aim();
-        let mut executor = self.team.as_mut().and_then(|team| team.executor.as_mut());
-        let shared = self.tuning.tune(&mut self.frame, executor.as_deref_mut(), aim);
+        let (mut executor, waves) =
+            self.team.as_mut().map_or((None, None), |team| (team.executor.as_mut(), team.waves.as_mut()));
+        let by_steps = self.tuning.tune(&mut self.frame, executor.as_deref_mut(), aim);
+        let by_waves = waves.map_or(f64::INFINITY, |waves| waves.tune(&self.tuning, aim));
+        self.in_waves = by_waves < by_steps;
+        // Redundant copies are on different workers for safety, however short they are.
+        let keeps_apart =
+            aim.lanes > 1 && self.runtime.policy() == Policy::Static && self.frame.phase().votes();
+        let shared = keeps_apart || self.tuning.repays(by_steps.min(by_waves), aim);
         match executor {
             None if shared || self.priority > 0 => {
-                let pool = self.runtime.pool()?;
-                self.team =
-                    Some(Team { executor: Some(Executor::new(&self.shape(), pool.crew.clone())), pool });
+                let (pool, shape) = (self.runtime.pool()?, self.shape());
+                let executor = Some(Executor::new(&shape, pool.crew.clone()));
+                self.team = Some(Team { executor, waves: Waves::new(&self.frame, &shape, &pool.crew), pool });
                 return self.tune();
             }
             Some(executor) if shared && self.runtime.policy() == Policy::Dynamic => {
@@ -183,7 +208,11 @@ impl Runner {
             Policy::Dynamic => Choice::Any,
             Policy::Auto => Choice::OwnFirst,
         };
-        Shape { after: self.edges(choice == Choice::Own), lanes: self.lanes, choice, priority: self.priority }
+        let mut after = self.edges(choice == Choice::Own);
+        if let Some(pass) = &self.frame.watch.pass {
+            sequence(self.frame.phase(), pass, &mut after);
+        }
+        Shape { after, lanes: self.lanes, choice, priority: self.priority }
     }
 
     /// What each node waits for: what the schedule says, and the step before it on each of its workers,
@@ -195,13 +224,17 @@ impl Runner {
             let mut latest = BTreeMap::new();
             let mut id = begin + 1;
             while !phase.actions[id].ends_block() {
-                let node = &phase.nodes[id];
-                if cpu_keeps_order || devices[node.device as usize].kind != "cpu" {
-                    let before =
-                        node.workers.iter().filter_map(|&worker| latest.insert((node.device, worker), id));
-                    for before in before.map(|before| before as NodeId) {
-                        if !edges[id].contains(&before) {
-                            edges[id].push(before);
+                // A branch or a loop holds the other devices that its steps use, for as long as it runs.
+                for (at, node) in phase.nodes[id..phase.next[id] as usize].iter().enumerate() {
+                    if (cpu_keeps_order && at == 0) || devices[node.device as usize].kind != "cpu" {
+                        let before = node
+                            .workers
+                            .iter()
+                            .filter_map(|&worker| latest.insert((node.device, worker), id));
+                        for before in before.filter(|&before| before != id).map(|before| before as NodeId) {
+                            if !edges[id].contains(&before) {
+                                edges[id].push(before);
+                            }
                         }
                     }
                 }

@@ -52,3 +52,9 @@ impl Patience {
 pub(crate) fn stand_aside() {
     thread::sleep(Duration::from_micros(500));
 }
+
+/// Runs a test of the executor, which loom would run in every interleaving.
+#[cfg(test)]
+pub(crate) fn model(test: impl Fn()) {
+    test();
+}

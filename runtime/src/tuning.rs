@@ -64,6 +64,8 @@ struct Rest {
 pub(crate) struct Tuning {
     costs: Vec<Cost>,
     rests: Vec<Rest>,
+    /// The time of each node and its blocks on one thread.
+    works: Vec<f64>,
     /// The nodes, most urgent first.
     order: Vec<NodeId>,
     /// For each device that is a CPU, how many workers those before it have.
@@ -88,6 +90,7 @@ impl Tuning {
             let predicted = match action {
                 Action::Kernel { .. } => planned / frame.tiles(action).unwrap_or(1).max(1) as f64,
                 Action::Copy { from, .. } => frame.bytes(from).min(COPY_TILE as usize) as f64 / 16.0,
+                Action::Vote(_) => planned / frame.tiles(action).unwrap_or(1).max(1) as f64,
                 Action::Call { .. } => planned.max(UNKNOWN_CALL),
                 Action::Save(_) => planned,
                 _ => 0.0,
@@ -98,6 +101,7 @@ impl Tuning {
         Tuning {
             costs: phase.actions.iter().zip(&phase.nodes).map(cost).collect(),
             rests: vec![Rest::default(); phase.nodes.len()],
+            works: vec![0.0; phase.nodes.len()],
             order: (0..phase.nodes.len() as NodeId).collect(),
             first_workers,
             cpu_workers,
@@ -123,13 +127,18 @@ impl Tuning {
         self.rests[0].work
     }
 
-    /// Cuts up every node for the frame's dims. Says whether the run is worth sharing at all.
-    pub fn tune(&mut self, frame: &mut Frame, mut executor: Option<&mut Executor>, aim: Aim) -> bool {
+    /// Whether a run that takes this long when it is shared is worth sharing at all.
+    pub fn repays(&self, shared_time: f64, aim: Aim) -> bool {
+        aim.lanes > 1 && self.work() > shared_time + WAKE
+    }
+
+    /// Cuts up every node for the frame's dims. Gives the time of a run when every thread helps.
+    pub fn tune(&mut self, frame: &mut Frame, mut executor: Option<&mut Executor>, aim: Aim) -> f64 {
         self.rests.fill(Rest::default());
         // Backwards, so that a node comes after its successors and the blocks that it owns.
         for id in (0..self.rests.len()).rev() {
             let (own, cut, split) = self.tune_node(frame, id, aim);
-            frame.cuts[id] = cut;
+            (frame.cuts[id], self.works[id]) = (cut, own.work);
             if let Some(executor) = &mut executor {
                 executor.set_split(id as NodeId, split);
             }
@@ -147,7 +156,24 @@ impl Tuning {
                 *longest = longest.max(span);
             }
         }
-        aim.lanes > 1 && self.work() > self.shared_time(0, aim) + WAKE
+        self.shared_time(0, aim)
+    }
+
+    /// How to share nodes that each go to one thread and of which none waits for another, and their time.
+    pub fn tune_wave(&self, nodes: &[NodeId], aim: Aim) -> (f64, Split) {
+        let works = nodes.iter().map(|&node| self.works[node as usize]);
+        let (work, longest) = works.fold((0.0, 0.0), |(sum, most), work| (sum + work, work.max(most)));
+        let units = nodes.len() as u32;
+        let tickets = ((work / LEAST_SHARE) as u32).clamp(1, units.min(aim.lanes as u32));
+        let chunk = if aim.brief { ((BRIEF_CHUNK / longest) as u32).clamp(1, units) } else { units };
+        let split = Split {
+            units,
+            tickets,
+            lane: (tickets > 1).then_some(0),
+            longest: (tickets > 1).then_some(chunk),
+        };
+        let shared = longest + (work - longest) / f64::from(tickets) + HANDOVER + FORK_AND_JOIN;
+        (if tickets > 1 { shared } else { work }, split)
     }
 
     /// Ranks nodes by priority, and then by the longest path after them.

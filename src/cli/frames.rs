@@ -1,6 +1,7 @@
 //! Where the frames of a stream come from.
 
 use std::cmp::Ordering;
+use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -237,29 +238,33 @@ pub struct Relay {
 
 #[derive(Default)]
 struct Mailbox {
-    frame: Option<Frame>,
+    frames: VecDeque<Frame>,
     closed: bool,
 }
 
 impl Relay {
-    /// With `drop_late`, a frame takes the place of one that is still waiting. An error never does.
+    /// Up to `room` frames wait. With `drop_late`, one more takes the place of the oldest. An error never does.
     pub fn start(
         self: &Arc<Relay>,
         frames: impl Iterator<Item = Frame> + Send + 'static,
         drop_late: bool,
+        room: usize,
     ) -> Result<()> {
         let writer = self.clone();
         let reader = std::thread::Builder::new().spawn(move || {
             for frame in frames {
                 let replaces = drop_late && frame.1.is_ok();
-                let mut mailbox = writer.wait_until(|mailbox| replaces || mailbox.frame.is_none());
+                let mut mailbox = writer.wait_until(|mailbox| replaces || mailbox.frames.len() < room);
                 if mailbox.closed {
                     return;
                 }
-                mailbox.frame = Some(frame);
+                if mailbox.frames.len() == room {
+                    mailbox.frames.pop_front();
+                }
+                mailbox.frames.push_back(frame);
                 writer.changed.notify_all();
             }
-            writer.wait_until(|mailbox| mailbox.frame.is_none()).closed = true;
+            writer.wait_until(|mailbox| mailbox.frames.is_empty()).closed = true;
             writer.changed.notify_all();
         });
         reader
@@ -267,15 +272,16 @@ impl Relay {
             .map_err(|cause| Error::data(format!("cannot start a thread to read the frames: {cause}")))
     }
 
-    pub fn next(&self) -> Option<Frame> {
-        let frame = self.wait_until(|mailbox| mailbox.frame.is_some()).frame.take();
+    /// All the frames that have arrived, once there are any. There are none at the end.
+    pub fn next(&self) -> Vec<Frame> {
+        let frames = self.wait_until(|mailbox| !mailbox.frames.is_empty()).frames.drain(..).collect();
         self.changed.notify_all();
-        frame
+        frames
     }
 
     /// Gives no more frames.
     pub fn close(&self) {
-        *self.wait_until(|_| true) = Mailbox { frame: None, closed: true };
+        *self.wait_until(|_| true) = Mailbox { frames: VecDeque::new(), closed: true };
         self.changed.notify_all();
     }
 

@@ -12,6 +12,7 @@ mod engine;
 mod expect;
 mod fmt;
 mod frames;
+mod histogram;
 mod info;
 mod inputs;
 mod options;

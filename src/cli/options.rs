@@ -64,6 +64,9 @@ pub struct Compile {
     /// What the scheduler minimises [default: time]
     #[arg(long)]
     pub objective: Option<Objective>,
+    /// Schedule by the times in a file from --trace, in place of the cost model's
+    #[arg(long, value_name = "TRACE")]
+    pub profile: Option<PathBuf>,
     /// Where kernels may be planned
     #[arg(long, env = "TG_DEVICE", default_value = "auto")]
     pub device: Device,
@@ -81,6 +84,7 @@ impl Program {
             isas: compile.isa.clone(),
             effort: compile.effort.unwrap_or_default(),
             objective: compile.objective.unwrap_or_default(),
+            profile: compile.profile.clone(),
             device: compile.device,
             no_fuse: compile.no_fuse,
             target: compile.target.clone(),
@@ -110,15 +114,26 @@ pub struct Execution {
     /// Stop, and fail, any run that takes longer
     #[arg(long, value_name = "SECONDS", value_parser = not_negative, conflicts_with = "interpret")]
     pub timeout: Option<f64>,
-    /// Rehearse a fault
-    #[arg(long, value_name = "SPEC", conflicts_with = "interpret")]
+    /// Rehearse a fault: slow-worker, or flip-bit@K (in the result of the K-th step, from 0)
+    #[arg(long, value_name = "SPEC", value_parser = fault, conflicts_with = "interpret")]
     pub inject: Option<Fault>,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Fault {
-    /// One worker runs at half speed
+    /// One worker runs at half speed.
     SlowWorker,
+    /// A bit of one step's result is flipped, after this many steps.
+    FlipBit(u64),
+}
+
+fn fault(text: &str) -> Result<Fault, &'static str> {
+    let count = |digits: &str| digits.parse().map_err(|_| "K is a whole number that is not negative");
+    match text.split_once('@') {
+        None if text == "slow-worker" => Ok(Fault::SlowWorker),
+        Some(("flip-bit", steps)) => count(steps).map(Fault::FlipBit),
+        _ => Err("expected slow-worker or flip-bit@K"),
+    }
 }
 
 impl Execution {
@@ -132,8 +147,10 @@ impl Execution {
 
     pub fn configure(&self, instance: &mut Instance) {
         instance.set_timeout(self.timeout.map(Duration::from_secs_f64));
-        if self.inject == Some(Fault::SlowWorker) {
-            instance.slow_a_worker();
+        match self.inject {
+            Some(Fault::SlowWorker) => instance.slow_a_worker(),
+            Some(Fault::FlipBit(after)) => instance.flip_a_bit(after),
+            None => {}
         }
     }
 }

@@ -189,6 +189,7 @@ impl Program {
             ("--target", options.target.is_some()),
             ("--effort", options.effort.is_some()),
             ("--objective", options.objective.is_some()),
+            ("--profile", options.profile.is_some()),
             ("--no-fuse", options.no_fuse),
         ];
         if let Some((option, _)) = given.into_iter().find(|&(_, given)| given) {

@@ -13,6 +13,7 @@ use tegula_runtime::{Event, Input, Output, Signature, Turn};
 
 use super::engine::{self, Native};
 use super::frames::{Feed, Frame, Frames, Piece, Relay};
+use super::histogram::Histogram;
 use super::inputs::{self, Missing, ir_elem};
 use super::options::{self, Execution, Program, assignment};
 use super::program::Opened;
@@ -43,6 +44,10 @@ pub struct Args {
     /// Frames to work on at once [default: 1 with one thread, else 3]
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=256))]
     in_flight: Option<usize>,
+    /// Run up to N frames as one, end to end along the per-run dim that is the outputs' first axis.
+    /// A raw frame is then one row
+    #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=1 << 20))]
+    batch: Option<usize>,
     /// When frames from a pipe arrive faster than they are done, skip to the newest
     #[arg(long)]
     drop_late: bool,
@@ -92,9 +97,13 @@ pub fn run(mut args: Args) -> Result<()> {
 
     let mut engine = engine::start(&mut code, first.clone(), &args.program, &args.execution)?;
     let (mut feeds, mut constants) = (Vec::new(), Vec::new());
-    for (input, like) in signature.inputs.iter().zip(first) {
+    let batch_axis = args.batch.map(|_| signature.batch_axis()).transpose()?;
+    for (input, mut like) in signature.inputs.iter().zip(first) {
         match sources.iter().position(|(name, _)| *name == input.name).map(|at| sources.swap_remove(at)) {
             Some((name, source)) => {
+                if batch_axis.is_some_and(|axis| input.shape.first() == Some(axis)) && like.shape[0] > 1 {
+                    like.bytes.truncate(like.bytes.len() / std::mem::replace(&mut like.shape[0], 1));
+                }
                 feeds.push(Feed { name, source, like });
                 constants.push(None);
             }
@@ -128,6 +137,15 @@ struct Job<'a> {
     started: Instant,
 }
 
+/// A frame that is ready to run.
+struct Request {
+    number: usize,
+    taken: Instant,
+    /// The inputs that are not the same for all frames.
+    decoded: Vec<Tensor>,
+    results: Vec<Tensor>,
+}
+
 /// A frame that has run, with its files encoded.
 struct Done {
     number: usize,
@@ -153,14 +171,15 @@ impl Job<'_> {
             None => console::counter("streaming"),
         };
         let in_flight = args.in_flight.unwrap_or(if native.threads == 1 { 1 } else { 3 });
-        let relayed = frames.is_live() && (args.drop_late || in_flight > 1);
-        let frames = frames.filter(move |(number, pieces)| *number >= start || pieces.is_err());
+        let size = args.batch.unwrap_or(1);
+        let relayed = frames.is_live() && (args.drop_late || in_flight > 1 || size > 1);
+        let mut frames = frames.filter(move |(number, pieces)| *number >= start || pieces.is_err());
         let (relay, stopped) = (Arc::new(Relay::default()), AtomicBool::new(false));
-        let mut frames: Box<dyn Iterator<Item = Frame> + Send> = if relayed {
-            relay.start(frames, args.drop_late)?;
-            Box::new(std::iter::from_fn(|| relay.next()))
+        let mut next_batch: Box<dyn FnMut() -> Vec<Frame> + Send> = if relayed {
+            relay.start(frames, args.drop_late, size)?;
+            Box::new(|| relay.next())
         } else {
-            Box::new(frames)
+            Box::new(move || frames.by_ref().take(size).collect())
         };
         let stop = || {
             stopped.store(true, Ordering::Relaxed);
@@ -170,24 +189,42 @@ impl Job<'_> {
         let mut tally = Tally { next: start, dropped: 0, latencies: Histogram::default(), warned: 0, bar };
         let mut trace = args.trace.as_ref().map(|_| Trace::new(&native.plan));
         native.instance.set_tracing(trace.is_some());
-        let frames =
-            std::iter::from_fn(|| if stopped.load(Ordering::Relaxed) { None } else { frames.next() });
-        let process = |(number, pieces), turn: &mut Turn| {
-            let done = self.process(number, pieces, turn).inspect_err(|_| stop());
-            done.map_err(|error| error.within(format!("frame {number}")))
+        let batches = std::iter::from_fn(|| {
+            (!stopped.load(Ordering::Relaxed)).then(&mut next_batch).filter(|batch| !batch.is_empty())
+        });
+        // The frames of a batch that come before a bad one are still run and written.
+        let process = |batch: Vec<Frame>, turn: &mut Turn| {
+            let mut requests = Vec::new();
+            let fault = batch.into_iter().try_for_each(|(number, pieces)| {
+                let request = self.request(number, pieces, turn);
+                request
+                    .map(|request| requests.push(request))
+                    .map_err(|error| error.within(format!("frame {number}")))
+            });
+            let fault = fault.inspect_err(|_| stop());
+            let frames = match &requests[..] {
+                [] => return fault.map(|()| (Vec::new(), Ok(()))),
+                [only] => format!("frame {}", only.number),
+                [first, .., last] => format!("frames {} to {}", first.number, last.number),
+            };
+            let done = self.process(requests, turn).inspect_err(|_| stop());
+            Ok((done.map_err(|error| error.within(frames))?, fault))
         };
-        let deliver = |done: Done| {
-            if !done.write().inspect_err(|_| stop())? {
-                stop();
+        let mut slots = (0..in_flight).cycle();
+        let deliver = |(batch, fault): (Vec<Done>, Result<()>)| {
+            let slot = slots.next().unwrap_or_default();
+            for done in batch {
+                if !done.write().inspect_err(|_| stop())? {
+                    stop();
+                }
+                if let Some(trace) = &mut trace {
+                    trace.add(&done.trace.1, done.trace.0, Some((done.number, slot)));
+                }
+                tally.add(&done);
             }
-            if let Some(trace) = &mut trace {
-                let slot = tally.latencies.count as usize % in_flight;
-                trace.add(&done.trace.1, done.trace.0, Some((done.number, slot)));
-            }
-            tally.add(&done);
-            Ok(())
+            fault
         };
-        native.instance.stream(in_flight, frames, process, deliver)?;
+        native.instance.stream(in_flight, batches, process, deliver)?;
         let elapsed = self.started.elapsed();
 
         if let Some(path) = &args.state_out {
@@ -200,20 +237,23 @@ impl Job<'_> {
         Ok(())
     }
 
-    fn process(&self, number: usize, pieces: Result<Vec<Piece>>, turn: &mut Turn) -> Result<Done> {
+    fn inputs<'t>(&'t self, decoded: &'t [Tensor]) -> Vec<Input<'t>> {
+        let mut decoded = decoded.iter();
+        let tensors =
+            self.constants.iter().filter_map(|constant| constant.as_ref().or_else(|| decoded.next()));
+        let inputs = self.signature.inputs.iter().zip(tensors);
+        inputs
+            .map(|(input, tensor)| Input::from_bytes(input.elem, &tensor.bytes).with_shape(&tensor.shape))
+            .collect()
+    }
+
+    fn request(&self, number: usize, pieces: Result<Vec<Piece>>, turn: &mut Turn) -> Result<Request> {
         let (taken, signature) = (Instant::now(), self.signature);
         let streamed =
             signature.inputs.iter().zip(&self.constants).filter(|(_, constant)| constant.is_none());
         let decoded = streamed.zip(pieces?).map(|((input, _), piece)| inputs::decode_frame(piece, input));
         let decoded = decoded.collect::<Result<Vec<Tensor>>>()?;
-        let mut decoded = decoded.iter();
-        let tensors =
-            self.constants.iter().filter_map(|constant| constant.as_ref().or_else(|| decoded.next()));
-        let inputs = signature.inputs.iter().zip(tensors);
-        let inputs: Vec<Input> = inputs
-            .map(|(input, tensor)| Input::from_bytes(input.elem, &tensor.bytes).with_shape(&tensor.shape))
-            .collect();
-        turn.resolve(&inputs)?;
+        turn.resolve(&self.inputs(&decoded))?;
 
         let room = |(index, output): (usize, &tegula_runtime::TensorInfo)| {
             let (elem, shape) = (ir_elem(output.elem), turn.output_shape(index).to_vec());
@@ -221,36 +261,56 @@ impl Job<'_> {
             bytes.resize(shape.iter().product::<usize>() * elem.bytes(), 0);
             Ok(Tensor { elem, shape, bytes })
         };
-        let mut results = signature.outputs.iter().enumerate().map(room).collect::<Result<Vec<Tensor>>>()?;
-        let outputs = signature.outputs.iter().zip(&mut results);
-        let mut outputs: Vec<Output> =
-            outputs.map(|(output, tensor)| Output::from_bytes(output.elem, &mut tensor.bytes)).collect();
+        let results = signature.outputs.iter().enumerate().map(room).collect::<Result<_>>()?;
+        Ok(Request { number, taken, decoded, results })
+    }
 
-        let is_due = self.args.checkpoint_every.is_some_and(|every| (turn.frame() + 1).is_multiple_of(every));
+    /// Runs one or more frames as one. The last has the run's checkpoint, warnings and trace.
+    fn process(&self, mut requests: Vec<Request>, turn: &mut Turn) -> Result<Vec<Done>> {
+        let size = self.args.batch.unwrap_or(1) as u64;
+        let is_due = self.args.checkpoint_every.is_some_and(|every| (turn.frame() + 1) * size % every < size);
         let checkpoint = self.args.state_out.as_ref().filter(|_| is_due);
         checkpoint.iter().for_each(|_| turn.keep_state());
         let began = self.started.elapsed();
-        turn.run(&inputs, &mut outputs)?;
 
+        let mut bound = Vec::new();
+        for Request { decoded, results, .. } in &mut requests {
+            let outputs = self.signature.outputs.iter().zip(results);
+            let outputs = outputs.map(|(output, tensor)| Output::from_bytes(output.elem, &mut tensor.bytes));
+            bound.push((self.inputs(decoded), outputs.collect::<Vec<_>>()));
+        }
+        match &mut bound
+            .iter_mut()
+            .map(|(inputs, outputs)| (&inputs[..], &mut outputs[..]))
+            .collect::<Vec<_>>()[..]
+        {
+            [(inputs, outputs)] => turn.run(inputs, outputs)?,
+            batch => turn.run_batch(batch)?,
+        }
+
+        let mut done =
+            requests.into_iter().map(|request| self.encode(request)).collect::<Result<Vec<_>>>()?;
+        if let Some(last) = done.last_mut() {
+            if let Some(path) = checkpoint {
+                last.files.push((path.clone(), self.checkpoint(last.number + 1, |name| turn.state(name))?));
+            }
+            last.warnings = turn.warnings().iter().map(ToString::to_string).collect();
+            last.trace = (began, turn.trace());
+        }
+        Ok(done)
+    }
+
+    fn encode(&self, Request { number, taken, results, .. }: Request) -> Result<Done> {
         let mut files = Vec::new();
         for (folder, (output, tensor)) in
-            self.args.out_dir.iter().cycle().zip(signature.outputs.iter().zip(&results))
+            self.args.out_dir.iter().cycle().zip(self.signature.outputs.iter().zip(&results))
         {
             let mut bytes = Vec::new();
             Format::Npy.write(&output.name, tensor, &mut bytes).map_err(Error::internal)?;
             files.push((folder.join(&output.name).join(format!("{number:06}.npy")), bytes));
         }
-        if let Some(path) = checkpoint {
-            files.push((path.clone(), self.checkpoint(number + 1, |name| turn.state(name))?));
-        }
-        Ok(Done {
-            number,
-            taken,
-            files,
-            raw: self.to_stdout.iter().map(|&index| &results[index].bytes[..]).collect::<Vec<_>>().concat(),
-            warnings: turn.warnings().iter().map(ToString::to_string).collect(),
-            trace: (began, turn.trace()),
-        })
+        let raw = self.to_stdout.iter().map(|&index| &results[index].bytes[..]).collect::<Vec<_>>().concat();
+        Ok(Done { number, taken, files, raw, warnings: Vec::new(), trace: Default::default() })
     }
 
     /// The bytes of a safetensors file of every state.
@@ -322,34 +382,5 @@ impl Tally {
             "{frames} frames{dropped} in {elapsed:.2?}: {:.1} a second; latency p50 {p50:.2?}, p99 {p99:.2?}",
             frames as f64 / elapsed.as_secs_f64()
         ));
-    }
-}
-
-/// Counts times to within a percent, in memory that does not grow with their number.
-#[derive(Default)]
-struct Histogram {
-    buckets: Vec<u64>,
-    count: u64,
-}
-
-impl Histogram {
-    const RATIO: f64 = 1.01;
-
-    fn add(&mut self, time: Duration) {
-        let bucket = (time.as_nanos() as f64).log(Histogram::RATIO).round() as usize;
-        self.buckets.resize(self.buckets.len().max(bucket + 1), 0);
-        self.buckets[bucket] += 1;
-        self.count += 1;
-    }
-
-    fn quantile(&self, fraction: f64) -> Duration {
-        let mut below = 0;
-        let reached = self.buckets.iter().position(|&count| {
-            below += count;
-            below as f64 >= fraction * self.count as f64
-        });
-        reached.map_or(Duration::ZERO, |bucket| {
-            Duration::from_nanos(Histogram::RATIO.powi(bucket as i32) as u64)
-        })
     }
 }

@@ -22,6 +22,8 @@ pub struct Trace {
     tracks: BTreeMap<(u32, String), usize>,
     /// Each step's predicted time in microseconds, by its id.
     predicted: BTreeMap<u32, f64>,
+    /// What a profile knows each kernel and call by, besides its name.
+    occurrences: BTreeMap<u32, u32>,
     /// For each device, the time for which its workers were busy.
     busy: BTreeMap<String, Duration>,
     span: Option<(Duration, Duration)>,
@@ -39,6 +41,7 @@ impl Trace {
         let phase = &schedule.main;
         let time = |node: &tegula_plan::Node| Some((node.step?, (node.end_ns - node.start_ns) as f64 / 1e3));
         trace.predicted = phase.nodes.iter().filter_map(time).collect();
+        trace.occurrences = phase.nodes.iter().filter_map(|node| node.step.zip(node.occurrence)).collect();
         let mut id = 1;
         while !phase.actions[id].ends_block() {
             let node = &phase.nodes[id];
@@ -73,6 +76,10 @@ impl Trace {
                 continue;
             }
             let mut args = json!({"step": event.step, "device": event.device, "predicted_us": self.predicted[&event.step]});
+            if let Some(&occurrence) = self.occurrences.get(&event.step) {
+                args["key"] = json!([event.name, occurrence]);
+                args["counts"] = event.counts.into();
+            }
             let mut thread = format!("worker {}", event.worker);
             if let Some((number, slot)) = frame {
                 args["frame"] = number.into();

@@ -89,6 +89,13 @@ impl Compiler {
         self
     }
 
+    /// Schedules by the times in a trace that `tg run --trace` or `tg stream --trace` wrote for the same
+    /// pipeline, in place of the cost model's and those of `@cost`.
+    pub fn profile(mut self, trace: impl Into<PathBuf>) -> Compiler {
+        self.settings.profile = Some(trace.into());
+        self
+    }
+
     /// Compiles a `.tg` file.
     pub fn compile_file(&self, path: impl AsRef<Path>) -> Result<Compiled> {
         self.compile(Source::from_disk(path.as_ref())?)
@@ -130,6 +137,7 @@ impl Compiler {
             unit.graph.weights.iter().filter_map(|weight| weights::file(&unit.graph, weight, replacement)),
         );
         read.extend(Some(Path::new(target)).filter(|target| target.is_file()));
+        read.extend(unit.settings.profile.as_deref());
         read.dedup();
         read.iter().for_each(|path| println!("cargo::rerun-if-changed={}", path.display()));
         compiled.warnings().lines().for_each(|line| println!("cargo::warning={line}"));

@@ -10,6 +10,7 @@ use tegula_lang::Diagnostics;
 use tegula_passes::schedule;
 
 use super::isa;
+use super::profile::StepTime;
 use super::source::Source;
 use crate::error::suggest;
 use crate::machine::{self, host};
@@ -39,6 +40,8 @@ pub enum Objective {
     Time,
     /// The memory that holds temporaries.
     Memory,
+    /// The modelled energy of a run, on a target whose devices list `watts`.
+    Energy,
 }
 
 /// Where kernels may be planned.
@@ -68,6 +71,12 @@ pub struct Settings {
     pub objective: Objective,
     pub device: Device,
     pub no_fuse: bool,
+    /// What `profile` held, once it has been read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub measured: Vec<StepTime>,
+    /// A trace whose times replace the cost model's.
+    #[serde(skip)]
+    pub profile: Option<PathBuf>,
     /// A built-in name, or the path of a machine file.
     #[serde(skip)]
     pub target: Option<String>,
@@ -99,6 +108,7 @@ impl Settings {
             objective: match self.objective {
                 Objective::Time => schedule::Objective::Time,
                 Objective::Memory => schedule::Objective::Memory,
+                Objective::Energy => schedule::Objective::Energy,
             },
             devices: match self.device {
                 Device::Auto => schedule::Devices::Auto,

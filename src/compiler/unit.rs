@@ -11,7 +11,7 @@ use tegula_runtime::Signature;
 
 use super::settings::Settings;
 use super::source::Source;
-use super::{Planned, guarded, recipe, verify, weights};
+use super::{Planned, guarded, profile, recipe, verify, weights};
 use crate::Result;
 use crate::machine::host;
 
@@ -43,7 +43,11 @@ pub struct Package {
 }
 
 impl Unit {
-    pub fn new(source: Source, settings: Settings, machine: Machine) -> Result<Unit> {
+    pub fn new(source: Source, mut settings: Settings, mut machine: Machine) -> Result<Unit> {
+        if let Some(path) = &settings.profile {
+            settings.measured = profile::read(path)?;
+        }
+        machine.profile = settings.measured.iter().map(Into::into).collect();
         let (graph, warnings) = guarded(|| {
             let (graph, warnings) = settings.elaborate(&source)?;
             verify("elaboration", || graph.verify())?;

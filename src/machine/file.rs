@@ -138,7 +138,7 @@ impl Reader<'_> {
 
     fn machine(&self, file: File) -> Result<Machine> {
         let (memories, devices, links) = Default::default();
-        let mut machine = Machine { name: self.name.into(), memories, devices, links };
+        let mut machine = Machine { name: self.name.into(), memories, devices, links, profile: Vec::new() };
         for MemoryTable { name, bytes } in &file.memory {
             self.require(
                 name,
@@ -221,6 +221,15 @@ impl Reader<'_> {
                 "`vector_bits` is a power of two, such as 256",
             )?;
         }
+        let levels = table.levels.as_deref().unwrap_or_default();
+        let is_slower = levels.iter().all(|level| level.speed.0 <= 1.0);
+        self.require(
+            &table.name,
+            is_slower,
+            "a level's `speed` is a fraction of the full speed, so at most 1",
+        )?;
+        let needs = "a device with `levels` also needs `watts`, its power at full speed";
+        self.require(&table.name, levels.is_empty() || table.watts.is_some(), needs)?;
         let level = |level: &LevelTable| Level { speed: level.speed.0, watts: level.watts.0 };
         Ok(Device {
             gflops: table.gflops.map_or(device.gflops, |rate| rate.0),
@@ -230,7 +239,7 @@ impl Reader<'_> {
             launch_ns: table.launch_ns.unwrap_or(device.launch_ns),
             wake_ns: table.wake_ns.unwrap_or(device.wake_ns),
             watts: table.watts.map(|watts| watts.0),
-            levels: table.levels.iter().flatten().map(level).collect(),
+            levels: levels.iter().map(level).collect(),
             features: table.features.clone().unwrap_or_default(),
             limits: table.limits.as_ref().map_or(device.limits, LimitsTable::or_defaults),
             adapter: table.adapter.clone(),

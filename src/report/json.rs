@@ -37,6 +37,10 @@ struct StepEntry<'a> {
     workers: &'a [u32],
     start_ns: u64,
     end_ns: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    level: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    joules: Option<f64>,
     after: Vec<usize>,
     reads: Vec<u32>,
     writes: Vec<u32>,
@@ -105,33 +109,12 @@ impl Report<'_> {
             target: &machine.name,
             makespan_ns: main.block.makespan_ns(),
             lower_bound_ns: main.lower_bound_ns,
-            joules: machine
-                .devices
-                .values()
-                .any(|device| device.watts.is_some())
-                .then(|| self.joules(&main.block)),
+            joules: machine.lists_watts().then(|| main.block.joules(machine)),
             critical_path: main.block.critical_path().into_iter().map(|at| steps[at].id).collect(),
             steps,
             buffers: buffers.collect(),
             arenas: arenas.map(|(memory, &bytes)| (memory.name.clone(), bytes.into())).collect(),
         }
-    }
-
-    /// The energy of the steps, with each worker drawing an equal part of its device's power while busy.
-    fn joules(&self, block: &Block) -> f64 {
-        let joules = |step: &Step| {
-            let bodies = step.action.blocks().into_iter().map(|body| self.joules(body));
-            match &step.action {
-                Action::Repeat(repeat) => bodies.sum::<f64>() * repeat.max_rounds as f64,
-                Action::When { .. } => bodies.fold(0.0, f64::max),
-                _ => {
-                    let device = &self.machine.devices[step.device];
-                    let share = step.workers.len() as f64 / f64::from(device.workers);
-                    device.watts.unwrap_or(0.0) * share * step.duration_ns() as f64 / 1e9
-                }
-            }
-        };
-        block.steps.iter().map(joules).fold(0.0, |sum, joules| sum + joules)
     }
 }
 
@@ -153,6 +136,7 @@ impl<'a> Lister<'a> {
             Action::Run(_) => ("kernel", "compute"),
             Action::Copy { .. } => ("kernel", "copy"),
             Action::Save(_) => ("kernel", "save"),
+            Action::Vote(_) => ("kernel", "vote"),
             Action::Transfer { .. } => ("transfer", "copy"),
             Action::Call(_) => ("extern", "call"),
             Action::Assert { .. } => ("control", "assert"),
@@ -178,6 +162,8 @@ impl<'a> Lister<'a> {
             workers: &step.workers,
             start_ns: start + step.start_ns,
             end_ns: start + step.end_ns,
+            level: step.level.map(|level| level.speed),
+            joules: self.report.machine.lists_watts().then(|| step.joules(self.report.machine)),
             after,
             reads: ids(reads),
             writes: ids(writes),

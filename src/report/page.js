@@ -228,6 +228,7 @@ function describe(step) {
     `${step.kind} on ${step.device}` + (step.workers.length > 1 ? `, ${step.workers.length} workers` : ""),
     `${time(step.end_ns - step.start_ns)}${step.worst_case ? " at worst" : ""}, from ${time(step.start_ns)}`,
     step.max_rounds !== undefined && `up to ${step.max_rounds} rounds`,
+    step.level !== undefined && `slowed to ${Math.round(step.level * 100)}%`,
     step.priority !== 0 && `priority ${step.priority}`,
     step.deadline_ns !== undefined && `due by ${time(step.deadline_ns)}`,
     critical.has(step.id) && "on the critical path",
@@ -306,6 +307,7 @@ matchMedia("(prefers-color-scheme: dark)").onchange = draw;
 document.title = $("heading").textContent = `${schedule.pipeline} on ${schedule.target}`;
 const totals = {
   "Predicted time": time(schedule.makespan_ns),
+  ...(schedule.joules !== undefined && { "Modelled energy": `${schedule.joules.toPrecision(3)} J` }),
   "Lower bound": time(schedule.lower_bound_ns),
   Steps: String(steps.size),
   Arenas: size(memories.reduce((sum, memory) => sum + memory.arena, 0)),

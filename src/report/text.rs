@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use tegula_ir::schedule::{Action, Block, Bytes, Nanos, Phase, Step};
+use tegula_ir::schedule::{Action, Block, Bytes, Joules, Nanos, Phase, Step};
 
 use super::Report;
 
@@ -33,6 +33,8 @@ impl Report<'_> {
         let arenas: Vec<_> =
             arenas.map(|(memory, &bytes)| format!("{} in {}", Bytes(bytes), memory.name)).collect();
         lines.push(format!("arenas {}", if arenas.is_empty() { "empty".into() } else { arenas.join(", ") }));
+        let energy = || format!("energy {}, as modelled", Joules(phase.block.joules(self.machine)));
+        lines.extend(self.machine.lists_watts().then(energy));
         lines.extend((!phase.block.steps.is_empty()).then(String::new));
         self.block(&phase.block, "", lines);
     }
@@ -100,6 +102,7 @@ impl Report<'_> {
             Nanos(step.duration_ns()),
             if step.worst_case { " at worst" } else { "" }
         ));
+        facts.extend(step.level.map(|level| format!("slowed to {}%", (level.speed * 1e4).round() / 1e2)));
         facts.extend((step.priority != 0).then(|| format!("priority {}", step.priority)));
         facts.extend(step.deadline_ns.map(|due| format!("due by {}", Nanos(due))));
         facts

@@ -6,6 +6,7 @@ mod commands;
 mod examples;
 mod formats;
 mod plans;
+mod profile;
 mod run;
 mod stream;
 

@@ -219,3 +219,21 @@ fn a_false_assert_fails_the_run_and_writes_nothing() {
     }
     assert_eq!(folder.names(), ["p.tg"]);
 }
+
+#[test]
+fn a_flipped_bit_is_outvoted_only_where_there_are_copies() {
+    let guarded = SCALE.1.replace("pipeline", "@redundant(3) pipeline");
+    let folder = Folder::with(&[SCALE, ("guarded.tg", &guarded), X]);
+    let total = |file: &str, fault: &str| {
+        let done = folder.ok(&format!("run {file} -i x=x.csv -i by=2 -o total=t.csv -o y=y.csv {fault}"));
+        ([folder.numbers("t.csv"), folder.numbers("y.csv")].concat(), done)
+    };
+    let right = [18.0, 4.0, 6.0, 8.0];
+    assert_ne!(total("scale.tg", "--inject flip-bit@0").0, right);
+    for step in 0..3 {
+        let (found, done) = total("guarded.tg", &format!("--inject flip-bit@{step}"));
+        assert_eq!(found, right);
+        done.says("the majority's value was taken");
+    }
+    folder.exits(2, "run scale.tg --inject flip-bit@-1").says("a whole number");
+}

@@ -109,6 +109,39 @@ fn late_frames_are_dropped_and_counted_and_the_last_is_not() {
 }
 
 #[test]
+fn batched_frames_give_the_files_of_single_ones_up_to_a_bad_frame() {
+    let source = "dim N <= 6; pipeline p(x: i32[N], by: i32) -> (total: i32[N]) { let total = by * x; }";
+    let folder = Folder::with(&[
+        ("totals.tg", source),
+        ("sum.tg", "dim N <= 6; pipeline p(x: i32[N], by: i32) -> (y: i32) { let y = by + sum[i](x[i]); }"),
+    ]);
+    for (frame, text) in ["1", "2\n3", "4\n5\n6", "7", "8\n9", "ten", "11"].into_iter().enumerate() {
+        folder.write(&format!("in/{frame}.csv"), text);
+    }
+    folder.exits(1, "stream totals.tg -i x=in -i by=2 --batch 3 --out-dir out").says("frame 5");
+    assert_eq!(
+        (frames_written(&folder), output(&folder, 2, 3), output(&folder, 4, 2)),
+        (5, vec![8, 10, 12], vec![16, 18])
+    );
+    folder
+        .exits(1, "stream totals.tg -i x=in -i by=2 --batch 4")
+        .says("frames 0 to 3")
+        .says("its bound is 6");
+    folder.exits(1, "stream sum.tg -i x=in -i by=2 --batch 2").says("cannot be batched");
+
+    // A batch does not wait for frames that have not arrived.
+    let mut child = folder.command("stream totals.tg -i x=- -i by=2 --batch 4 -o total=-");
+    let mut child =
+        child.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    for frames in [&[1][..], &[2, 3, 4, 5, 6, 7]] {
+        feed(&mut child, frames);
+        frames.iter().for_each(|x| assert_eq!(read_frame(&mut child), 2 * x));
+    }
+    drop(child.stdin.take());
+    Done::of(child.wait_with_output().unwrap(), 0).says("7 frames");
+}
+
+#[test]
 fn a_killed_stream_resumes_with_the_same_results() {
     let (folder, frames) = (Folder::with(&[TOTALS]), Vec::from_iter(0..12));
     let options =

@@ -1,12 +1,15 @@
 //! The runtime, as an application sees it: plans made by the compiler, run through the public API.
 
 mod arguments;
+mod batches;
 mod externs;
 mod memory;
 mod plans;
+mod spans;
 mod state;
 mod streams;
 mod threads;
+mod votes;
 
 use tegula::Compiler;
 use tegula_runtime::{Element, Error, ErrorKind, Input, Instance, Output, Plan, Policy, Result, Runtime};

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Barrier, Mutex};
 use std::thread;
 
-use tegula_runtime::{Error, ErrorKind, Input, Instance, Output, Turn};
+use tegula_runtime::{Error, ErrorKind, Input, Instance, Output, Policy, Turn};
 
 use crate::state::LEDGER;
 use crate::{POLICIES, busy, fails, instance, noise, plan, run, run_busy, runtime, state};
@@ -125,6 +125,39 @@ fn stages_overlap_across_frames_and_each_call_keeps_their_order() {
         p.stream(3, [(); 50], process, Ok).unwrap();
         assert!(log.lock().unwrap().iter().all(|frames| frames.iter().copied().eq(0..50)));
         assert_eq!(state::<i32>(&p, "total"), [49 * 50 / 2]);
+    }
+}
+
+/// Here each stage has a state of its own, which the schedule has a run save or copy at its start.
+#[test]
+fn a_frame_does_not_wait_for_the_state_of_a_stage_that_it_has_not_reached() {
+    let plan = plan(
+        "extern task stage(const which: i32, x: i32, count: i32) -> (x: i32, count: i32);
+        task counted(const which: i32, x: i32) -> (y: i32) {
+            state count: i32 = 0;
+            let (y, next) = stage(which, x, count);
+            count = next;
+        }
+        pipeline p(x: i32) -> (y: i32) { let y = counted(2, counted(1, counted(0, x))); }",
+    );
+    for (threads, policy) in [(1, Policy::Auto), (2, Policy::Auto), (2, Policy::Dynamic)] {
+        let mut p = Instance::new(&plan, &runtime(threads, policy)).unwrap();
+        let (sender, receiver) = std::sync::mpsc::channel();
+        let receiver = Mutex::new(receiver);
+        p.supply("stage", move |call| {
+            let which = call.input(0)?.as_slice::<i32>()?[0];
+            let count = &mut call.output(1)?.into_slice::<i32>()?[0];
+            match (which, *count) {
+                (1, 1) => sender.send(())?,
+                (2, 0) => receiver.lock().unwrap().recv_timeout(std::time::Duration::from_secs(60))?,
+                _ => {}
+            }
+            *count += 1;
+            Ok(())
+        })
+        .unwrap();
+        let process = |(), turn: &mut Turn| turn.run(&[Input::new(&[0])], &mut [Output::new(&mut [0])]);
+        p.stream(2, [(); 9], process, Ok).unwrap();
     }
 }
 

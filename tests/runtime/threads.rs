@@ -46,6 +46,31 @@ fn every_way_of_chunking_covers_every_tile() {
     }
 }
 
+/// History moves a graph like this from step by step to wave by wave, or to one thread.
+#[test]
+fn a_wide_graph_of_short_steps_keeps_its_order_in_every_run() {
+    const SIDE: usize = 24;
+    let mut source =
+        "extern task add(a: i32, b: i32) -> (sum: i32); pipeline p(x: i32) -> (y: i32) {".to_string();
+    for at in 0..SIDE * SIDE {
+        let name = |from: Option<usize>| from.map_or("x".into(), |from| format!("v{from}"));
+        let left = at.checked_sub(1).filter(|_| at % SIDE > 0);
+        source += &format!("let v{at} = add({}, {});", name(at.checked_sub(SIDE)), name(left));
+    }
+    let plan = plan(&format!("{source} let y = v{}; }}", SIDE * SIDE - 1));
+    let corner = |threads: usize| {
+        let mut p = instance(&plan, threads);
+        let add = |call: &mut tegula_runtime::Call| {
+            let [a, b] = [0, 1].map(|at| call.input(at).unwrap().as_slice::<i32>().unwrap()[0]);
+            call.output(0)?.into_slice()?[0] = a.wrapping_mul(3).wrapping_add(b);
+            Ok(())
+        };
+        p.supply("add", add).unwrap();
+        (0..20).map(|x| run::<i32>(&mut p, &[Input::new(&[x])]).unwrap()).collect::<Vec<_>>()
+    };
+    assert_eq!([corner(2), corner(3)], [corner(1), corner(1)]);
+}
+
 #[test]
 fn instances_of_any_priority_share_a_runtime() {
     let expected = expected();

@@ -92,7 +92,9 @@ impl<'a> Assembler<'a> {
             after,
             step: Some(self.steps),
             name: step.names.join(", "),
+            occurrence: step.occurrence,
             device: step.device.as_u32(),
+            level: step.level.map(|level| (level.speed * 1e6).round() as u32),
             workers: step.workers.clone(),
             start_ns: step.start_ns,
             end_ns: step.end_ns,
@@ -131,6 +133,11 @@ impl<'a> Assembler<'a> {
             Action::Save(save) => plan::Action::Save(Box::new(plan::Save {
                 state: self.view(&save.state),
                 elements: save.elements.as_ref().map(|some| (self.view(&some.positions), some.element_bytes)),
+            })),
+            Action::Vote(vote) => plan::Action::Vote(Box::new(plan::Vote {
+                copies: vote.copies.iter().map(|view| self.view(view)).collect(),
+                to: self.view(&vote.to),
+                padded: vote.padded,
             })),
             Action::Call(call) => self.call(id, call),
             Action::Assert { condition, message } => {

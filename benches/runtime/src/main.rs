@@ -1,6 +1,6 @@
 //! Times the runtime through its public API, and prints a JSON object for each figure. Linux only.
 //!
-//!     tegula-bench TG FOLDER THREADS [tasks|small|stream|urgent]...
+//!     tegula-bench TG FOLDER THREADS [tasks|small|stream|batches|urgent]...
 //!
 //! `TG` compiles the plans, into `FOLDER`.
 
@@ -110,7 +110,7 @@ fn small(bench: &Bench) -> Result {
 fn main() -> Result {
     let words: Vec<String> = std::env::args().skip(1).collect();
     let [tg, folder, threads, names @ ..] = &words[..] else {
-        return Err("usage: tegula-bench TG FOLDER THREADS [tasks|small|stream|urgent]...".into());
+        return Err("usage: tegula-bench TG FOLDER THREADS [tasks|small|stream|batches|urgent]...".into());
     };
     let cores = allowed_cores().get(..threads.parse()?).ok_or("there are not that many cores")?.to_vec();
     let bench = Bench { tg: tg.clone(), folder: folder.into(), cores };
@@ -120,6 +120,7 @@ fn main() -> Result {
             "tasks" => tasks::run(&bench)?,
             "small" => small(&bench)?,
             "stream" => sharing::stream(&bench)?,
+            "batches" => sharing::batches(&bench)?,
             "urgent" => sharing::urgent(&bench)?,
             _ => return Err(format!("no benchmark is named `{name}`").into()),
         }

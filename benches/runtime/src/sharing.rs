@@ -1,4 +1,4 @@
-//! Several runs on the same cores: the frames of a stream, and plans of different priorities.
+//! Several runs on the same cores: the frames of a stream, batches, and plans of different priorities.
 
 use std::hint::black_box;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -84,5 +84,41 @@ pub fn urgent(bench: &Bench) -> Result {
     println!(
         r#"{{"bench": "urgent", "alone_us": {alone:.1}, "equal_us": {equal:.1}, "higher_us": {higher:.1}}}"#
     );
+    Ok(())
+}
+
+/// The time of one request to a two-layer network, in batches of several sizes.
+pub fn batches(bench: &Bench) -> Result {
+    const WIDTH: usize = 1024;
+    const REQUESTS: usize = 64;
+    let source = r#"weights "layer.safetensors";
+        pipeline p(x: f32[B, WIDTH]) -> (y: f32[B, WIDTH]) {
+            weight w: f32[WIDTH, WIDTH] = "w";
+            let h[b, o] = max(sum[i](x[b, i] * w[i, o]), 0);
+            let y[b, o] = sum[i](h[b, i] * w[i, o]);
+        }"#;
+    let weights = 0.001f32.to_le_bytes().repeat(WIDTH * WIDTH);
+    let header = format!(
+        r#"{{"w":{{"dtype":"F32","shape":[{WIDTH},{WIDTH}],"data_offsets":[0,{}]}}}}"#,
+        weights.len()
+    );
+    let file = [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &weights].concat();
+    std::fs::write(bench.folder.join("layer.safetensors"), file)?;
+    let plan = bench.plan("batches", &format!("dim B <= {REQUESTS}; dim WIDTH = {WIDTH}; {source}"))?;
+
+    let mut instance = Instance::new(&plan, &bench.runtime().build())?;
+    let (x, mut y) = ([0.5f32; WIDTH], vec![0.0f32; REQUESTS * WIDTH]);
+    let inputs = [Input::new(&x)];
+    let mut outputs: Vec<_> = y.chunks_mut(WIDTH).map(|row| [Output::new(row)]).collect();
+    let mut requests: Vec<_> = outputs.iter_mut().map(|outputs| (&inputs[..], &mut outputs[..])).collect();
+    for size in [1, 4, 16, REQUESTS] {
+        let all = time(|| {
+            requests.chunks_mut(size).try_for_each(|batch| match batch {
+                [(inputs, outputs)] => instance.run(inputs, outputs),
+                _ => instance.run_batch(batch),
+            })
+        })?;
+        println!(r#"{{"bench": "batches", "size": {size}, "request_us": {:.1}}}"#, all[0] / REQUESTS as f64);
+    }
     Ok(())
 }

@@ -1,6 +1,5 @@
 //! The native part of the Python package `tegula`. Its interface is `python/tegula/_native.pyi`.
 
-
 mod arguments;
 mod arrays;
 mod errors;

@@ -16,6 +16,9 @@ pub struct Nanos(pub u64);
 /// A number of bytes, shown to three or four figures.
 pub struct Bytes(pub u64);
 
+/// An energy, shown to three or four figures.
+pub struct Joules(pub f64);
+
 fn scaled(f: &mut fmt::Formatter, amount: u64, step: u64, units: &[&str]) -> fmt::Result {
     let power = amount.checked_ilog(step).unwrap_or(0).min(units.len() as u32 - 1);
     let value = amount as f64 / step.pow(power) as f64;
@@ -32,6 +35,12 @@ impl Display for Nanos {
 impl Display for Bytes {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         scaled(f, self.0, 1024, &["B", "KiB", "MiB", "GiB", "TiB"])
+    }
+}
+
+impl Display for Joules {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        scaled(f, (self.0 * 1e9).round() as u64, 1000, &["nJ", "uJ", "mJ", "J", "kJ"])
     }
 }
 
@@ -53,6 +62,13 @@ impl Step {
         self.end_ns - self.start_ns
     }
 
+    /// Its modelled energy, with that of the steps nested in it. A transfer has none.
+    pub fn joules(&self, machine: &Machine) -> f64 {
+        let bodies = self.action.blocks().into_iter().map(|body| body.joules(machine));
+        let (device, workers) = (&machine.devices[self.device], self.workers.len() as u32);
+        self.action.joules(bodies).unwrap_or_else(|| device.joules(self.level, workers, self.duration_ns()))
+    }
+
     /// What it does, in a few words. A kernel goes by its last definitions, which the others lead to.
     pub fn title(&self) -> String {
         let shown = &self.names[self.names.len().saturating_sub(TITLE_NAMES)..];
@@ -65,6 +81,7 @@ impl Step {
             Action::Copy { .. } => "copy",
             Action::Transfer { .. } => "send",
             Action::Save(_) => "save",
+            Action::Vote(_) => "vote",
             Action::When { .. } => "when",
             Action::Repeat(_) => "repeat",
         };
@@ -73,6 +90,15 @@ impl Step {
 }
 
 impl Action {
+    /// The energy of a branch or a loop at its worst, given that of each of its blocks.
+    pub fn joules(&self, bodies: impl Iterator<Item = f64>) -> Option<f64> {
+        match self {
+            Action::Repeat(repeat) => Some(bodies.sum::<f64>() * repeat.max_rounds as f64),
+            Action::When { .. } => Some(bodies.fold(0.0, f64::max)),
+            _ => None,
+        }
+    }
+
     /// What to call each of its blocks.
     pub fn headings(&self) -> &'static [&'static str] {
         match self {
@@ -122,6 +148,10 @@ impl Block {
         let mut path: Vec<usize> = std::iter::successors(Some(last), cause).collect();
         path.reverse();
         path
+    }
+
+    pub fn joules(&self, machine: &Machine) -> f64 {
+        self.steps.iter().fold(0.0, |sum, step| sum + step.joules(machine))
     }
 
     pub fn critical_path(&self) -> Vec<usize> {

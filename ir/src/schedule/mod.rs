@@ -9,11 +9,11 @@ use cranelift_entity::{PrimaryMap, entity_impl};
 use crate::attrs::Chunking;
 use crate::graph::{Span, Type};
 use crate::kernel::{KernelId, Work};
-use crate::machine::{DeviceId, LinkId, MemoryId};
+use crate::machine::{DeviceId, Level, LinkId, MemoryId};
 use crate::size::Size;
 use crate::tensor::Tensor;
 
-pub use describe::{Bytes, Nanos};
+pub use describe::{Bytes, Joules, Nanos};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct BufferId(u32);
@@ -97,6 +97,16 @@ pub struct Elements {
     pub element_bytes: u32,
 }
 
+/// Gives each byte of `to` the value that more than half of the copies have, or fails the run.
+#[derive(Clone, Debug)]
+pub struct Vote {
+    /// Each is as long as `to`.
+    pub copies: Vec<View>,
+    pub to: View,
+    /// Whether some bytes may never be written, so that copies can differ with no fault.
+    pub padded: bool,
+}
+
 /// An argument or result of an extern task. It is dense and row-major.
 #[derive(Clone, Debug)]
 pub struct Operand {
@@ -118,8 +128,12 @@ pub struct Call {
 }
 
 /// Two buffers whose addresses are exchanged after each round of a loop, so that a round reads
-/// `current` and writes `next` with no copy. A loop that ends after an odd number of rounds copies
-/// `bytes` bytes of `current` to `next` and exchanges them once more, which restores the addresses.
+/// `current` and writes `next` with no copy.
+///
+/// Swaps are made in order. Those in which each `next` is the `current` of the one after form a chain,
+/// which rotates its buffers, and a chain of n restores their addresses every n + 1 rounds. A loop that
+/// ends sooner makes up the rounds: it copies `bytes` bytes of each `current` to its `next`, last swap
+/// first, and makes the chain's swaps.
 #[derive(Clone, Debug)]
 pub struct Swap {
     pub current: BufferId,
@@ -157,6 +171,7 @@ pub enum Action {
         link: LinkId,
     },
     Save(Save),
+    Vote(Vote),
     Call(Box<Call>),
     /// Fails the run, naming the step's span, unless the condition is true.
     Assert {
@@ -184,6 +199,8 @@ pub struct Step {
     /// Predicted, from the start of its block.
     pub start_ns: u64,
     pub end_ns: u64,
+    /// The level that its device is slowed to, if it is.
+    pub level: Option<Level>,
     /// Higher is more urgent. It is at least that of every step that waits for this one.
     pub priority: i32,
     /// The time from the start of a run by which it must be done.
@@ -192,6 +209,8 @@ pub struct Step {
     pub worst_case: bool,
     /// The definitions that it computes or moves.
     pub names: Vec<Arc<str>>,
+    /// For a kernel or a call of a run, how many with its names come before it in the program's order.
+    pub occurrence: Option<u32>,
     /// Why it is as it is, a line each.
     pub reasons: Vec<String>,
     pub span: Span,
@@ -271,6 +290,7 @@ impl Action {
             Action::Save(Save { state, elements }) => {
                 elements.iter_mut().map(|e| &mut e.positions).chain([state]).collect()
             }
+            Action::Vote(vote) => vote.copies.iter_mut().chain([&mut vote.to]).collect(),
             Action::Call(call) => {
                 call.args.iter_mut().chain(&mut call.results).map(|o| &mut o.view).collect()
             }
@@ -290,6 +310,7 @@ impl Action {
             Action::Run(run) => run.args.iter().chain(run.results.iter().filter(|_| run.updates)).collect(),
             Action::Copy { from, .. } | Action::Transfer { from, .. } => vec![from],
             Action::Save(save) => save.elements.iter().map(|e| &e.positions).chain([&save.state]).collect(),
+            Action::Vote(vote) => vote.copies.iter().collect(),
             Action::Call(call) => call.args.iter().map(|arg| &arg.view).collect(),
             Action::Assert { condition, .. } | Action::When { condition, .. } => vec![condition],
             Action::Repeat(repeat) => {
@@ -303,6 +324,7 @@ impl Action {
         match self {
             Action::Run(run) => run.results.iter().collect(),
             Action::Copy { to, .. } | Action::Transfer { to, .. } => vec![to],
+            Action::Vote(vote) => vec![&vote.to],
             Action::Call(call) => call.results.iter().map(|result| &result.view).collect(),
             Action::Repeat(repeat) => vec![&repeat.counter],
             Action::Save(_) | Action::Assert { .. } | Action::When { .. } => Vec::new(),

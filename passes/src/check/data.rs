@@ -164,6 +164,13 @@ impl Checker<'_> {
                 let equal = from.bytes.eval(self.sizes) == to.bytes.eval(self.sizes);
                 require(equal, || "copies between views of different lengths".into()).map(|()| 0)?
             }
+            Action::Vote(vote) => {
+                let equal = vote
+                    .copies
+                    .iter()
+                    .all(|copy| copy.bytes.eval(self.sizes) == vote.to.bytes.eval(self.sizes));
+                require(equal, || "votes on views of different lengths".into()).map(|()| 0)?
+            }
             _ => 0,
         };
         let mut touched: Shadow<bool> = Shadow::new();

@@ -4,6 +4,7 @@
 //!
 //! - A step waits only for earlier steps, starts after they end, and has no higher priority.
 //! - No worker runs two steps at once, and no link carries more transfers than it has channels.
+//! - A branch or a loop has to itself each other device that its steps use.
 //! - A step runs on a device that can run it and names only buffers in that device's memory.
 //! - Every view lies within its buffer, every temporary within its arena, and nothing writes an input,
 //!   a constant or a weight.

@@ -1,7 +1,9 @@
 //! The rules for edges, times, workers, links and memories.
 
+use std::collections::BTreeSet;
+
 use rustc_hash::FxHashMap;
-use tegula_ir::machine::{Machine, MemoryId};
+use tegula_ir::machine::{DeviceId, Machine, MemoryId};
 use tegula_ir::schedule::{Action, Block, Schedule, Step};
 
 use super::{Fault, require};
@@ -60,6 +62,15 @@ pub fn check(
             require(*until <= step.start_ns || step.duration_ns() == 0, || fault("is on a busy worker"))?;
             *until = step.end_ns.max(*until);
         }
+        for guest in devices_within(step).into_iter().filter(|&guest| guest != step.device) {
+            for worker in 0..machine.devices[guest].workers {
+                let until = busy_until.entry((guest, worker)).or_default();
+                require(*until <= step.start_ns || step.duration_ns() == 0, || {
+                    fault("holds steps for a busy device")
+                })?;
+                *until = step.end_ns.max(*until);
+            }
+        }
         let staged = staged.or(matches!(step.action, Action::Call(_)).then_some(memory));
         for nested in step.action.blocks() {
             check(schedule, machine, nested, staged)
@@ -67,6 +78,18 @@ pub fn check(
         }
     }
     Ok(())
+}
+
+/// The devices of the steps nested in a branch or a loop, leaving out fallbacks and transfers.
+fn devices_within(step: &Step) -> BTreeSet<DeviceId> {
+    let mut devices = BTreeSet::new();
+    for body in step.action.blocks().into_iter().filter(|_| !matches!(step.action, Action::Call(_))) {
+        for nested in body.steps.iter().filter(|nested| !matches!(nested.action, Action::Transfer { .. })) {
+            devices.insert(nested.device);
+            devices.append(&mut devices_within(nested));
+        }
+    }
+    devices
 }
 
 fn is_within(schedule: &Schedule, step: &Step, memory: MemoryId) -> bool {

@@ -28,6 +28,8 @@ pub struct Load {
     pub footprint: u64,
     /// The most pieces that it can be cut into.
     pub chunks: u64,
+    /// The time that a profile gives it on one worker, in place of the model's.
+    pub measured_ns: Option<u64>,
 }
 
 impl Load {
@@ -40,6 +42,9 @@ impl Load {
     }
 
     fn on_gpu(&self, device: &Device) -> f64 {
+        if let Some(ns) = self.measured_ns {
+            return ns.saturating_sub(device.launch_ns) as f64;
+        }
         let (flops, bytes) = (self.work.flops as f64, self.work.bytes as f64);
         let workers = f64::from(device.workers);
         let busy = if self.chunks > 1 { (bytes / 4.0 / GPU_LANES).min(1.0) } else { 0.0 };
@@ -50,6 +55,9 @@ impl Load {
         // The slowest worker has a whole number of chunks.
         let chunks = self.chunks.max(1);
         let speedup = chunks as f64 / chunks.div_ceil(workers.into()) as f64;
+        if let Some(ns) = self.measured_ns {
+            return ns.saturating_sub(device.launch_ns) as f64 / speedup;
+        }
         let rate = |working_set: u64| {
             let own = working_set as f64 / speedup;
             let [first, second, third] = device.cache_bytes.map(|bytes| bytes as f64);

@@ -1,5 +1,7 @@
 //! Which devices may run a task, by what they can do and by what its attributes ask.
 
+use std::ops::Range;
+
 use rustc_hash::FxHashSet;
 use smallvec::{SmallVec, smallvec};
 use tegula_ir::attrs::Attrs;
@@ -8,7 +10,7 @@ use tegula_ir::machine::{Device, DeviceId, Machine};
 use tegula_ir::schedule::Action;
 
 use super::cost::LONGEST_NS;
-use super::task::Task;
+use super::task::{Replica, Task};
 use super::{Devices, Problem};
 
 pub type DeviceList = SmallVec<[DeviceId; 4]>;
@@ -49,6 +51,20 @@ pub fn allowed(task: &Task, machine: &Machine, kernels: Devices) -> DeviceList {
     }
     list.sort_by_key(|&device| !machine.devices[device].is_cpu());
     list
+}
+
+/// The device and the workers for one copy of a `@redundant` task. The copies are dealt to those of
+/// `allowed` that are of the first one's kind, and each device's workers to its copies.
+pub fn seat(replica: Replica, allowed: &DeviceList, machine: &Machine) -> (DeviceId, Range<u32>) {
+    let kind = |device: &DeviceId| &machine.devices[*device].kind;
+    let alike: DeviceList =
+        allowed.iter().copied().filter(|device| kind(device) == kind(&allowed[0])).collect();
+    let (index, count, devices) = (u32::from(replica.index), u32::from(replica.count), alike.len() as u32);
+    let device = alike[(index % devices) as usize];
+    let workers = machine.devices[device].workers;
+    let each = (workers / (count - index % devices).div_ceil(devices)).max(1);
+    let first = index / devices * each % workers;
+    (device, first..first + each)
 }
 
 /// Warnings about attributes that `machine` cannot honour, each once.

@@ -4,21 +4,26 @@ use std::cmp::Reverse;
 
 use cranelift_entity::{EntityRef, SecondaryMap};
 use tegula_ir::machine::{Machine, MemoryId};
-use tegula_ir::schedule::{BufferId, Bytes, Nanos, Phase, Role, Schedule};
+use tegula_ir::schedule::{Block, BufferId, Bytes, Nanos, Phase, Role, Schedule};
 
 use super::Problem;
 
 /// How many steps or buffers a message lists.
 const LISTED: usize = 12;
 
-/// The deadline that is missed by the most, with the steps that lead up to it.
-pub fn missed_deadline(schedule: &Schedule, machine: &Machine) -> Option<Problem> {
-    let block = &schedule.main.block;
+/// The most by which a step misses its deadline, that deadline, and the step.
+pub fn latest(block: &Block) -> Option<(u64, u64, usize)> {
     let late = block.steps.iter().enumerate().filter_map(|(at, step)| {
         let due = step.deadline_ns.filter(|&due| step.end_ns > due)?;
         Some((step.end_ns - due, due, at))
     });
-    let (_, due, at) = late.max()?;
+    late.max()
+}
+
+/// The deadline that is missed by the most, with the steps that lead up to it.
+pub fn missed_deadline(schedule: &Schedule, machine: &Machine) -> Option<Problem> {
+    let block = &schedule.main.block;
+    let (_, due, at) = latest(block)?;
     let path = block.path_to(at);
     let mut longest: Vec<usize> = path.clone();
     longest.sort_by_key(|&at| Reverse(block.steps[at].duration_ns()));

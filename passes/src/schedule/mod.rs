@@ -5,18 +5,21 @@
 //! | `regions` | cuts each body into regions, and has those fused into kernels |
 //! | `buffers` | gives each value its storage, in place where it can |
 //! | `modes`, `place`, `search` | cost each task on each device, and choose devices and an order |
+//! | `profile`, `energy` | put measured times in place of modelled ones, and add slower levels |
 //! | `steps` | adds transfers and edges |
-//! | `timeline`, `memory` | predict times, and pack temporaries into arenas |
+//! | `timeline`, `workers`, `memory` | predict times, choose workers, and pack temporaries into arenas |
 //! | `limits` | reports a missed deadline or a full memory |
 
 mod buffers;
 mod cost;
 mod devices;
 mod dice;
+mod energy;
 mod limits;
 mod memory;
 mod modes;
 mod place;
+mod profile;
 mod ranges;
 mod regions;
 mod search;
@@ -24,6 +27,7 @@ mod steps;
 mod storage;
 mod task;
 mod timeline;
+mod workers;
 
 use tegula_ir::graph::{Graph, Span};
 use tegula_ir::kernel::Kernels;
@@ -56,6 +60,7 @@ pub enum Objective {
     #[default]
     Time,
     Memory,
+    Energy,
 }
 
 /// Where kernels may go.
@@ -107,8 +112,10 @@ pub fn schedule(
     let cpu = machine.devices[machine.host_cpu()].cpu(isa);
     let gpu = options.devices != Devices::Cpu && machine.devices.values().any(Device::is_gpu);
     let flows = Partition { cpu, merge: !options.no_fuse, gpu, kernels: &mut kernels }.flows(graph);
-    let program = buffers::assign(graph, &flows);
+    let mut program = buffers::assign(graph, &flows);
     let mut warnings = devices::review(&program.main, machine)?;
+    warnings.extend(profile::attach(&mut program.main, machine));
+    warnings.extend(energy::review(machine).filter(|_| options.objective == Objective::Energy));
 
     let (routes, storages) = (Routes::new(machine), &program.storages);
     let mut task_count = 0;
@@ -121,6 +128,7 @@ pub fn schedule(
         routes: &routes,
         options: *options,
         fallback: false,
+        margin_ns: 0,
         dims: &graph.dims,
         kernels: &kernels,
         storages,
@@ -145,6 +153,8 @@ struct Planner<'a> {
     options: Options,
     /// Whether to plan for every extern task with a body to run that body.
     fallback: bool,
+    /// How long before its deadline each task is to end.
+    margin_ns: u64,
     dims: &'a Dims,
     kernels: &'a Kernels,
     storages: &'a Storages,
@@ -166,8 +176,27 @@ impl Planner<'_> {
         })
     }
 
+    /// The schedule of least energy that is on time, if one is found that fits too.
+    fn spare_energy(&self, program: &Program) -> Option<Schedule> {
+        let mut planner = *self;
+        // The search does not see every transfer that a deadline covers, so it may need a margin.
+        for _ in 0..3 {
+            let placements = planner.placements(program, Objective::Energy);
+            let schedule = planner.realise(program, placements, Reuse::WhenIdle);
+            match limits::latest(&schedule.main.block) {
+                Some((late, ..)) => planner.margin_ns += late,
+                None => return limits::overflow(&schedule, self.machine).is_none().then_some(schedule),
+            }
+        }
+        None
+    }
+
     /// Trades time for memory, or memory for time, only as far as capacities and deadlines require.
     fn trade(&self, program: &Program) -> Result<Schedule, Problem> {
+        if self.options.objective == Objective::Energy {
+            let hasty = Planner { options: Options { objective: Objective::Time, ..self.options }, ..*self };
+            return self.spare_energy(program).map_or_else(|| hasty.trade(program), Ok);
+        }
         let fault = |schedule: &Schedule| {
             limits::overflow(schedule, self.machine)
                 .or_else(|| limits::missed_deadline(schedule, self.machine))
@@ -192,7 +221,7 @@ impl Planner<'_> {
         // More slack takes more memory and less time. Transfers are steps too, so it can pass the tasks.
         let slacks: Vec<u32> = (0..=4 * self.task_count as u32).collect();
         let schedule = match self.options.objective {
-            Objective::Time => {
+            Objective::Time | Objective::Energy => {
                 with_slack(slacks[1..].partition_point(|&slack| !is_full(&with_slack(slack))) as u32)
             }
             Objective::Memory => {

@@ -3,18 +3,19 @@
 use cranelift_entity::EntityRef;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tegula_ir::kernel::Work;
-use tegula_ir::machine::{DeviceId, MemoryId};
+use tegula_ir::machine::{DeviceId, Level, MemoryId};
 use tegula_ir::schedule::{Action, Nanos, Role};
 
 use super::cost::{BRANCH_NS, CALL_NS, LONGEST_NS, Load};
-use super::devices::{DeviceList, allowed, stated_ns};
+use super::devices::{DeviceList, allowed, seat, stated_ns};
 use super::place::Placement;
+use super::profile::measured_ns;
 use super::search::Mode;
 use super::task::{Task, logged_bytes};
-use super::{Devices, Planner};
+use super::{Devices, Objective, Planner};
 
 /// The most ways that are considered for one task, so that a byte can number them.
-const MOST_VARIANTS: usize = 256;
+pub const MOST_VARIANTS: usize = 256;
 
 /// Where a list of tasks runs.
 #[derive(Clone, Copy)]
@@ -42,6 +43,9 @@ pub struct Variant {
     /// Whether its time follows from its bodies'.
     pub nested_time: bool,
     pub useful_workers: u32,
+    /// The first of its workers, if it may have no others.
+    pub first_worker: Option<u32>,
+    pub level: Option<Level>,
     pub bodies: Vec<Placement>,
     pub reason: Option<String>,
 }
@@ -63,17 +67,23 @@ impl Planner<'_> {
 
         // The tasks of a `@cost` group share its time in proportion to their modelled times.
         let group = |task: &Task| {
-            task.attrs.cost.as_ref().map(|cost| cost.group).filter(|&id| Some(id) != site.charged)
+            let id = task.attrs.cost.as_ref().map(|cost| cost.group).filter(|&id| Some(id) != site.charged);
+            // Each redundant copy takes the whole time.
+            let copy = task.replica.map_or(0, |replica| replica.index);
+            id.filter(|_| !matches!(task.action, Action::Vote(_))).map(|id| (id, copy))
         };
         let weight = |variants: &[Variant]| u128::from(variants[0].mode.ns);
-        let mut groups: FxHashMap<u32, (u128, u128)> = FxHashMap::default();
+        let mut groups: FxHashMap<(u32, u8), (u128, u128)> = FxHashMap::default();
         for (task, variants) in tasks.iter().zip(&variants) {
             group(task).into_iter().for_each(|id| groups.entry(id).or_default().1 += weight(variants));
         }
         for (task, variants) in tasks.iter().zip(&mut variants) {
             let Some((before, total)) = group(task).and_then(|id| groups.get_mut(&id)) else { continue };
             let after = *before + weight(variants);
-            let stated = |device: DeviceId| stated_ns(&task.attrs, &self.machine.devices[device]);
+            let stated = |device: DeviceId| {
+                let device = &self.machine.devices[device];
+                stated_ns(&task.attrs, device).filter(|_| measured_ns(task, device).is_none())
+            };
             variants.dedup_by(|next, kept| {
                 next.mode.device == kept.mode.device && stated(kept.mode.device).is_some()
             });
@@ -96,6 +106,9 @@ impl Planner<'_> {
         if let Some(mode) = others.min_by_key(|mode| mode.ns) {
             let (name, moved) = (&self.machine.devices[mode.device].name, mode.memory != variant.mode.memory);
             let catch = match (mode.ns < variant.mode.ns, moved) {
+                (true, _) if self.options.objective == Objective::Energy => {
+                    ", but would save no energy there"
+                }
                 (true, true) => ", but would wait for its data or its turn there",
                 (true, false) => ", but would wait for its turn there",
                 (false, _) => "",
@@ -109,13 +122,19 @@ impl Planner<'_> {
         let inner =
             Site { outermost: false, charged: task.attrs.cost.as_ref().map(|cost| cost.group), ..site };
         let mut variants = Vec::new();
-        for device in self.devices(task, site) {
+        let mut devices = self.devices(task, site);
+        let seat = task.replica.map(|replica| seat(replica, &devices, self.machine));
+        devices.retain(|device| seat.as_ref().is_none_or(|seat| seat.0 == *device));
+        for device in devices {
             let described = &self.machine.devices[device];
+            let room = seat.as_ref().map_or(described.workers, |seat| seat.1.len() as u32);
             let memory = if site.only.is_some() { site.memory } else { described.memory };
             let variant = |workers, ns, bodies| Variant {
                 mode: Mode { device, memory, workers, ns },
                 nested_time: false,
                 useful_workers: 1,
+                first_worker: seat.as_ref().map(|seat| seat.1.start),
+                level: None,
                 bodies,
                 reason: task.cpu_only.filter(|_| self.options.devices != Devices::Cpu).map(String::from),
             };
@@ -136,6 +155,7 @@ impl Planner<'_> {
                         .first()
                         .filter(|_| meant)
                         .map_or(CALL_NS, |body| body.makespan.clamp(1, LONGEST_NS));
+                    let ns = measured_ns(task, described).map_or(ns, |ns| ns.clamp(1, LONGEST_NS));
                     variants.push(variant(1, ns, bodies));
                 }
                 Action::When { .. } | Action::Repeat(_) => {
@@ -149,14 +169,16 @@ impl Planner<'_> {
                         bodies.iter().map(|body| body.workers_used[device.index()]).fold(1, u32::max);
                     variants.push(Variant { nested_time: true, ..variant(workers, ns, bodies) });
                 }
-                Action::Run(_) | Action::Copy { .. } | Action::Transfer { .. } | Action::Save(_) => {
-                    let load = self.load(task);
-                    let useful_workers = load.useful_workers(&self.machine.devices[self.machine.host_cpu()]);
-                    let widest = if described.is_gpu() {
-                        described.workers
-                    } else {
-                        useful_workers.min(described.workers)
-                    };
+                Action::Run(_)
+                | Action::Copy { .. }
+                | Action::Transfer { .. }
+                | Action::Save(_)
+                | Action::Vote(_) => {
+                    let (load, host) = (self.load(task), &self.machine.devices[self.machine.host_cpu()]);
+                    let useful_workers =
+                        Load { measured_ns: measured_ns(task, host), ..load }.useful_workers(host);
+                    let load = Load { measured_ns: measured_ns(task, described), ..load };
+                    let widest = if described.is_gpu() { room } else { useful_workers.min(room) };
                     let narrow = (widest > 1 && described.is_cpu()).then_some((1, true));
                     for (workers, crowded) in [(widest, false)].into_iter().chain(narrow) {
                         let ns = load.ns(described, workers, crowded);
@@ -220,9 +242,12 @@ impl Planner<'_> {
                 (run.work, (tiles / run.grain.max(1)).max(1))
             }
             Action::Save(_) => (moving(logged_bytes(std::slice::from_ref(task), self.storages)), 1),
+            Action::Vote(_) => {
+                (moving(places().map(|&place| self.storages.bytes(place)).sum::<u64>() / 2), 1)
+            }
             _ => (moving(self.storages.bytes(task.writes[0])), 1),
         };
         let lasting_bytes = lasting.map(|&place| self.storages.bytes(place)).sum();
-        Load { work, lasting_bytes, footprint: self.footprint, chunks }
+        Load { work, lasting_bytes, footprint: self.footprint, chunks, measured_ns: None }
     }
 }

@@ -1,15 +1,17 @@
 //! Poses each list of tasks as a scheduling problem, and solves it.
 
+use cranelift_entity::EntityRef;
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::{SmallVec, smallvec};
-use tegula_ir::schedule::Role;
+use tegula_ir::machine::DeviceId;
+use tegula_ir::schedule::{Action, Role};
 
 use super::modes::{Site, Variant};
 use super::search::{self, Edge, Goal, Job, Mode, Problem, Temp};
 use super::storage::{Place, StorageId};
 use super::task::{Hazards, Task};
-use super::{Objective, Planner};
+use super::{Objective, Planner, energy};
 
 /// How some tasks are to be run.
 #[derive(Clone)]
@@ -38,7 +40,18 @@ impl Planner<'_> {
             stated: tasks.iter().any(|task| task.attrs.cost.is_some()),
             share: tasks.len() as f64 / self.task_count.max(1) as f64,
         };
-        let outcome = search::solve(&problem, goal);
+        let mut outcome = search::solve(&problem, goal);
+        if goal.objective == Objective::Energy && site.is_timed() {
+            let mut joules = vec![vec![0.0]];
+            for (task, variants) in tasks.iter().zip(&mut variants) {
+                energy::add_levels(task, variants, self.machine);
+                joules.push(
+                    variants.iter().map(|variant| energy::joules(task, variant, self.machine)).collect(),
+                );
+            }
+            joules.push(vec![0.0]);
+            outcome = search::spare(&self.pose(tasks, &variants, site, local), outcome, &joules, goal);
+        }
         let jobs = outcome.solution.order.iter().map(|&job| job as usize);
         let order = jobs.filter(|job| (1..=tasks.len()).contains(job)).map(|job| {
             let chosen = usize::from(outcome.solution.modes[job]);
@@ -68,6 +81,7 @@ impl Planner<'_> {
                 ns: 0
             }],
             edges,
+            guests: Vec::new(),
             priority: i32::MIN,
             deadline,
         };
@@ -90,8 +104,15 @@ impl Planner<'_> {
                 next.from == kept.from && (next.datum.is_none() || next.datum == kept.datum)
             });
             let modes: SmallVec<_> = variants.iter().map(|variant| variant.mode).collect();
-            let deadline = task.deadline().filter(|_| site.is_timed()).map(|(ns, _)| ns);
-            jobs.push(Job { modes, edges, priority: task.priority(), deadline });
+            let deadline =
+                task.deadline().filter(|_| site.is_timed()).map(|(ns, _)| ns.saturating_sub(self.margin_ns));
+            jobs.push(Job {
+                modes,
+                edges,
+                guests: self.guests(task, &variants[0]),
+                priority: task.priority(),
+                deadline,
+            });
         }
 
         let (sink, mut edges) = (jobs.len() as u32, Vec::new());
@@ -112,6 +133,16 @@ impl Planner<'_> {
         let temps =
             if self.options.objective == Objective::Memory { self.temps(tasks, local) } else { Vec::new() };
         Problem::new(self.machine, self.routes, jobs, data, temps)
+    }
+
+    /// The other devices that the steps of a branch or a loop use.
+    fn guests(&self, task: &Task, variant: &Variant) -> Vec<DeviceId> {
+        let is_guest = |device: &DeviceId| {
+            !matches!(task.action, Action::Call(_))
+                && *device != variant.mode.device
+                && variant.bodies.iter().any(|body| body.workers_used[device.index()] > 0)
+        };
+        self.machine.devices.keys().filter(is_guest).collect()
     }
 
     fn temps(&self, tasks: &[Task], local: &dyn Fn(StorageId) -> bool) -> Vec<Temp> {

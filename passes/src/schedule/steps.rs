@@ -25,6 +25,8 @@ pub struct Draft {
     /// Its time and number of workers, or `None` if those follow from its bodies.
     pub ns: Option<u64>,
     pub workers: u32,
+    /// The first of its workers, if it may have no others.
+    pub first_worker: Option<u32>,
 }
 
 /// All buffers of a plan.
@@ -128,7 +130,7 @@ impl<'a> Drafter<'a> {
     }
 
     fn task(&mut self, sequence: &mut Sequence, task: &Task, variant: Variant) {
-        let Variant { mode, nested_time, useful_workers, bodies, reason } = variant;
+        let Variant { mode, nested_time, useful_workers, first_worker, level, bodies, reason } = variant;
         for &place in &task.reads {
             self.fetch(sequence, place, mode.memory, task.span, false);
         }
@@ -147,12 +149,18 @@ impl<'a> Drafter<'a> {
         }
         let deadline = task.deadline().filter(|_| sequence.site.is_timed()).map(|(ns, _)| ns);
         let mut step = self.step(action, task.names.clone(), task.span, deadline);
-        step.device = mode.device;
+        (step.device, step.level, step.occurrence) = (mode.device, level, task.occurrence);
         step.priority = task.priority();
         step.reasons = task.reasons.iter().cloned().chain(reason).collect();
         task.walk(&mut |task| step.worst_case |= task.worst_case);
         let located = |place: &Place| Place { storage: buffers[&place.storage], ..*place };
-        let draft = Draft { step, bodies, ns: (!nested_time).then_some(mode.ns), workers: mode.workers };
+        let draft = Draft {
+            step,
+            bodies,
+            ns: (!nested_time).then_some(mode.ns),
+            workers: mode.workers,
+            first_worker,
+        };
         sequence.push(draft, task.reads.iter().map(located), task.writes.iter().map(located));
 
         if self.planner.machine.memories.len() > 1 {
@@ -171,10 +179,12 @@ impl<'a> Drafter<'a> {
             workers: Vec::new(),
             start_ns: 0,
             end_ns: 0,
+            level: None,
             priority: i32::MIN,
             deadline_ns,
             worst_case: false,
             names,
+            occurrence: None,
             reasons: Vec::new(),
             span,
             position: u32::MAX,
@@ -231,7 +241,11 @@ impl<'a> Drafter<'a> {
         let step = self.step(Action::Transfer { from, to, link }, names, span, deadline);
         let ns = Some(transfer_ns(machine, link, storages.bytes(place)));
         let located = |storage| [Place { storage, ..place }].into_iter();
-        sequence.push(Draft { step, bodies: Vec::new(), ns, workers: 0 }, located(source), located(target));
+        sequence.push(
+            Draft { step, bodies: Vec::new(), ns, workers: 0, first_worker: None },
+            located(source),
+            located(target),
+        );
     }
 
     fn buffer(&mut self, sequence: &mut Sequence, storage: StorageId, memory: MemoryId) -> BufferId {

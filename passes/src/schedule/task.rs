@@ -12,7 +12,15 @@ use tegula_ir::schedule::{Action, Save};
 use super::ranges::Ranges;
 use super::storage::{Place, StorageId, Storages};
 
+/// One of the copies of a `@redundant` task.
+#[derive(Clone, Copy)]
+pub struct Replica {
+    pub index: u8,
+    pub count: u8,
+}
+
 /// Tasks give the right result when run in the order in which they are listed.
+#[derive(Clone)]
 pub struct Task {
     /// Its blocks are empty: `bodies` take their place.
     pub action: Action,
@@ -26,7 +34,12 @@ pub struct Task {
     pub host_only: bool,
     /// Whether its time depends on data, so that it is costed at its worst.
     pub worst_case: bool,
+    pub replica: Option<Replica>,
     pub names: Vec<Arc<str>>,
+    /// As in its step.
+    pub occurrence: Option<u32>,
+    /// Its time in a profile, by device.
+    pub measured: Vec<(String, u64)>,
     pub reasons: Vec<String>,
     pub attrs: Arc<Attrs>,
     pub span: Span,

@@ -17,7 +17,7 @@ pub fn set_times(drafts: &mut [Draft], machine: &Machine, buffers: &PrimaryMap<B
     for at in 0..drafts.len() {
         let ends = drafts[at].step.after.iter().map(|&earlier| drafts[earlier as usize].step.end_ns);
         let ready = ends.max().unwrap_or(0);
-        let Draft { step, ns, workers, .. } = &mut drafts[at];
+        let Draft { step, ns, workers, first_worker, .. } = &mut drafts[at];
         let ns = ns.unwrap_or_else(|| {
             control_ns(&step.action, step.action.blocks().into_iter().map(Block::makespan_ns))
         });
@@ -26,13 +26,27 @@ pub fn set_times(drafts: &mut [Draft], machine: &Machine, buffers: &PrimaryMap<B
         step.workers.clear();
         step.end_ns = if let Action::Transfer { to, link, .. } = &step.action {
             lanes[lane(machine, *link, buffers[to.buffer].memory)].book(ready, 1, ns, |_| {})
+        } else if let Some(first) = *first_worker {
+            step.workers.extend(first..first + *workers);
+            devices[step.device.index()].book_these(ready, &step.workers, ns)
         } else {
-            let workers = (*workers).max(nested_workers(step).len() as u32);
-            devices[step.device.index()].book(ready, workers, ns, |worker| step.workers.push(worker))
+            let (workers, guests) = ((*workers).max(nested_workers(step).len() as u32), guests(step));
+            Pool::with_guests(&mut devices, &guests, ready, |devices, ready| {
+                devices[step.device.index()].book(ready, workers, ns, |worker| step.workers.push(worker))
+            })
         };
         step.start_ns = step.end_ns - ns;
         step.workers.sort_unstable();
     }
+}
+
+/// The other devices that the steps of a branch or a loop use.
+fn guests(step: &Step) -> Vec<DeviceId> {
+    let bodies = if matches!(step.action, Action::Call(_)) { Vec::new() } else { step.action.blocks() };
+    let nested = bodies.into_iter().flat_map(|body| &body.steps).filter(|nested| !nested.workers.is_empty());
+    let devices: BTreeSet<_> =
+        nested.flat_map(|nested| guests(nested).into_iter().chain([nested.device])).collect();
+    devices.into_iter().filter(|&device| device != step.device).collect()
 }
 
 /// Visits the steps that a branch or a loop runs on its own device.

@@ -10,6 +10,7 @@
 mod executor;
 
 mod sync {
+    pub use loom::model;
     pub use loom::sync::atomic::{AtomicBool, AtomicI32, AtomicPtr, AtomicU32, AtomicU64, fence};
     pub use loom::sync::{Condvar, Mutex};
 

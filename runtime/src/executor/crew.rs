@@ -22,6 +22,8 @@ pub(crate) struct Crew {
     lender: Option<Lender>,
     /// Whether there are more threads than cores.
     pub(super) crowded: bool,
+    /// Gives the NUMA node of the thread that calls it, if there are several.
+    pub locate: Option<fn() -> u32>,
     /// Highest priority first.
     jobs: CachePadded<Mutex<Vec<Arc<Job>>>>,
     /// Counts changes to `jobs`, of which each worker keeps a copy.
@@ -59,6 +61,7 @@ impl Crew {
             bells: (0..workers).map(|_| CachePadded::new(Bell::new(lender.is_some()))).collect(),
             lender,
             crowded,
+            locate: None,
             jobs: CachePadded::new(Mutex::new(Vec::with_capacity(2 * LISTED))),
             version: AtomicU32::new(0),
             highest_priority: AtomicI32::new(i32::MIN),

@@ -192,19 +192,31 @@ impl Hand<'_> {
         if let Some(claim) = self.own().share.take_front(|all| all) {
             return Some(claim);
         }
-        while let Some((rank, lane)) = self.first_ticket(tired) {
+        // Work on this thread's NUMA node goes first, because its data are there.
+        let near = self.crew.locate.and_then(|locate| {
+            let node = locate();
+            if self.own().node.load(Relaxed) != node {
+                self.own().node.store(node, Relaxed);
+            }
+            self.find_among(tired, |lane| lane.node.load(Relaxed) == node)
+        });
+        near.or_else(|| self.find_among(tired, |_| true))
+    }
+
+    fn find_among(&self, tired: bool, wanted: impl Fn(&Lane) -> bool) -> Option<Claim> {
+        let lanes = || self.job.open_lanes(self.lane, tired).filter(|(_, lane)| wanted(lane));
+        while let Some((rank, lane)) = self.first_ticket(lanes()) {
             if self.job.lanes[lane].tickets.remove(rank) {
                 let node = self.job.by_rank[rank as usize].load(Relaxed);
                 return Some(self.redeem(Ticket { node, rank, lane }));
             }
         }
-        self.job.open_lanes(self.lane, tired).find_map(|(_, lane)| lane.share.take_back())
+        lanes().find_map(|(_, lane)| lane.share.take_back())
     }
 
     /// The rank and lane of the ticket that this thread would take next.
-    fn first_ticket(&self, tired: bool) -> Option<(u32, usize)> {
-        let mut firsts =
-            self.job.open_lanes(self.lane, tired).filter_map(|(at, lane)| Some((lane.tickets.least()?, at)));
+    fn first_ticket<'l>(&self, lanes: impl Iterator<Item = (usize, &'l Lane)>) -> Option<(u32, usize)> {
+        let mut firsts = lanes.filter_map(|(at, lane)| Some((lane.tickets.least()?, at)));
         if self.job.choice == Choice::Any { firsts.min_by_key(|first| first.0) } else { firsts.next() }
     }
 
@@ -303,7 +315,7 @@ impl Hand<'_> {
         }
         let kept = kept?;
         let waiting = match job.choice {
-            Choice::Any => self.first_ticket(false).map(|first| first.0),
+            Choice::Any => self.first_ticket(job.open_lanes(self.lane, false)).map(|first| first.0),
             Choice::Own | Choice::OwnFirst => self.own().tickets.least(),
         };
         if waiting.is_some_and(|rank| (false, rank) < self.merit(kept)) || job.outranked.load(Relaxed) {
@@ -346,3 +358,6 @@ impl Hand<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use crossbeam_utils::CachePadded;
 
-use crate::sync::{AtomicBool, AtomicU64};
+use crate::sync::{AtomicBool, AtomicU32, AtomicU64};
 
 const UNIT_BITS: u32 = 20;
 pub(crate) const MOST_UNITS: u32 = (1 << UNIT_BITS) - 1;
@@ -16,6 +16,8 @@ pub(super) struct Lane {
     pub share: CachePadded<SharedRange>,
     /// Whether its thread is working on this job.
     pub attended: CachePadded<AtomicBool>,
+    /// The NUMA node that its thread was last on.
+    pub node: AtomicU32,
 }
 
 impl Lane {
@@ -24,6 +26,7 @@ impl Lane {
             tickets: RankSet::new(nodes),
             share: CachePadded::new(SharedRange(AtomicU64::new(0))),
             attended: CachePadded::new(AtomicBool::new(false)),
+            node: AtomicU32::new(0),
         }
     }
 }

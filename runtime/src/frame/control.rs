@@ -1,7 +1,7 @@
 //! Loops. Each function here gives the exit of the node that called it.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI32};
+use std::sync::atomic::{AtomicI32, AtomicU32};
 
 use tegula_plan::{Loop, NodeId, Swap, View};
 
@@ -13,7 +13,8 @@ use super::Frame;
 pub(super) struct Counter {
     value: AtomicI32,
     end: AtomicI32,
-    swapped: AtomicBool,
+    /// How many have ended.
+    rounds: AtomicU32,
 }
 
 type Running<'a> = (&'a Loop, &'a Counter);
@@ -48,20 +49,23 @@ impl Frame {
             return self.leave((repeat, counter));
         }
         repeat.swaps.iter().for_each(|swap| self.exchange(swap));
-        counter.swapped.store(!counter.swapped.load(Relaxed), Relaxed);
+        counter.rounds.store(counter.rounds.load(Relaxed) + 1, Relaxed);
         self.start_round((repeat, counter), counter.value.load(Relaxed) + 1)
     }
 
     /// Puts each carried value back at the address that it had before the loop.
     fn leave(&self, (repeat, counter): Running) -> NodeId {
-        if counter.swapped.load(Relaxed) {
-            counter.swapped.store(false, Relaxed);
-            for swap in &repeat.swaps {
-                let [current, next] =
-                    [swap.current, swap.next].map(|id| self.addresses[id as usize].load(Relaxed));
-                // SAFETY: they are two buffers of at least this length, and no step of the loop is running.
-                unsafe { next.copy_from_nonoverlapping(current, self.size(swap.bytes) as usize) };
-                self.exchange(swap);
+        let rounds = counter.rounds.load(Relaxed) as usize;
+        counter.rounds.store(0, Relaxed);
+        for chain in repeat.chains() {
+            for _ in rounds..rounds.next_multiple_of(chain.len() + 1) {
+                for swap in chain.iter().rev() {
+                    let [current, next] =
+                        [swap.current, swap.next].map(|id| self.addresses[id as usize].load(Relaxed));
+                    // SAFETY: they are two buffers of at least this length, and no step of the loop is running.
+                    unsafe { next.copy_from_nonoverlapping(current, self.size(swap.bytes) as usize) };
+                }
+                chain.iter().for_each(|swap| self.exchange(swap));
             }
         }
         repeat.node

@@ -1,7 +1,9 @@
 //! The memory of one run in flight, and what each kind of node does to it.
 
 mod control;
+mod spans;
 mod undo;
+mod vote;
 mod watch;
 
 use std::ops::Range;
@@ -22,6 +24,7 @@ use crate::plan::{Plan, Stage};
 use crate::stream::Pass;
 use control::Counter;
 use undo::UndoLog;
+pub(crate) use vote::Flip;
 pub use watch::Event;
 use watch::Watch;
 
@@ -176,10 +179,7 @@ impl Frame {
 
     pub fn copy_options(&mut self, other: &Frame) {
         self.tasks.clone_from(&other.tasks);
-        let Watch { timeout, token, tracing, slow_lane, .. } = &other.watch;
-        let watch = &mut self.watch;
-        (watch.timeout, watch.token, watch.tracing, watch.slow_lane) =
-            (*timeout, token.clone(), *tracing, *slow_lane);
+        self.watch.copy_options(&other.watch);
     }
 
     pub fn is_supplied(&self, task: u32) -> bool {
@@ -211,6 +211,7 @@ impl Frame {
         match action {
             Action::Kernel { tiles, .. } => Some(self.size(*tiles).max(0)),
             Action::Copy { from, .. } => Some((self.size(from.bytes) + COPY_TILE - 1) / COPY_TILE),
+            Action::Vote(vote) => Some((self.size(vote.to.bytes) + COPY_TILE - 1) / COPY_TILE),
             _ => None,
         }
     }
@@ -224,7 +225,7 @@ impl Frame {
                 format!("extern task `{name}` has no body, and the application has not supplied it");
             return Err(Error::new(ErrorKind::Extern, message));
         }
-        self.watch.begin(sampling);
+        self.watch.begin(&self.plan, sampling);
         Ok(())
     }
 
@@ -236,6 +237,7 @@ impl Frame {
             warnings.extend(notes.warnings.drain(..).map(|(_, warning)| warning));
         }
         *self.failed.get_mut() = false;
+        self.watch.spans.end();
         if self.watch.pass.as_ref().is_some_and(|pass| !pass.settle(notes.failure.is_none())) {
             notes.failure.get_or_insert_with(|| (0, watch::overtaken()));
         }
@@ -272,6 +274,12 @@ impl Frame {
     #[inline]
     pub fn run_alone(&self) {
         self.run_from(1, None, 0);
+    }
+
+    /// Runs a node and the blocks that it owns on this thread.
+    #[inline]
+    pub fn run_whole(&self, node: NodeId, lane: usize) {
+        self.run_from(node, Some(node), lane);
     }
 
     /// Runs nodes in order, until one gives the exit `until`.
@@ -312,6 +320,7 @@ impl Frame {
             }
             Action::Copy { from, to } => self.copy(from, to, tiles),
             Action::Save(save) => self.save(node, save),
+            Action::Vote(vote) => self.vote(node, vote, tiles),
             Action::Call { task, fallback, operands } => {
                 return Some(self.call(node, *task, operands, *fallback));
             }
@@ -356,9 +365,13 @@ impl Frame {
         }
     }
 
+    fn bytes_of_tiles(&self, view: &View, tiles: Range<i64>) -> Range<usize> {
+        let byte = |tile: i64| tile.saturating_mul(COPY_TILE).min(self.size(view.bytes)) as usize;
+        byte(tiles.start)..byte(tiles.end)
+    }
+
     fn copy(&self, from: &View, to: &View, tiles: Range<i64>) {
-        let byte = |tile: i64| tile.saturating_mul(COPY_TILE).min(self.size(from.bytes)) as usize;
-        let (start, end) = (byte(tiles.start), byte(tiles.end));
+        let Range { start, end } = self.bytes_of_tiles(from, tiles);
         // SAFETY: the views are equally long and do not overlap, and no other step is using `to`.
         unsafe {
             self.address(to).add(start).copy_from_nonoverlapping(self.address(from).add(start), end - start)
@@ -408,7 +421,7 @@ impl Work for Frame {
     fn run(&self, node: NodeId, units: Range<u32>, lane: usize) -> Option<NodeId> {
         let cut = self.cuts[node as usize];
         if cut.alone {
-            self.run_from(node, Some(node), lane);
+            self.run_whole(node, lane);
             return Some(node);
         }
         let tile = |unit: u32| i64::from(unit).saturating_mul(cut.tiles_per_unit);

@@ -1,22 +1,27 @@
 //! All that needs a clock or a check around each node: time-outs, cancellation, deadlines, traces,
-//! samples and a stream's gates. A run that needs none of them pays for one test of a flag.
+//! samples, levels and a stream's gates. A run that needs none of them pays for one test of a flag.
 
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
 use tegula_plan::{Action, NodeId, Phase};
 
-use super::Frame;
+use super::spans::Spans;
+use super::{Flip, Frame};
 use crate::cancel::CancelToken;
 use crate::error::{Error, ErrorKind};
-
+use crate::plan::Plan;
 use crate::stream::Pass;
 
 const MOST_RECORDS: usize = 1_000_000;
+
+/// Takes a device's name, and the fraction of its full speed that the next step is planned at.
+type LevelHook = Arc<dyn Fn(&str, f64) + Send + Sync>;
 
 /// A stretch of time that one worker spent on one step. A step that was split has several.
 ///
@@ -42,6 +47,9 @@ pub struct Event {
     pub start: Duration,
     /// From the start of the run.
     pub end: Duration,
+    /// Whether it is the one of its step's events that stands for the step having been done once.
+    #[doc(hidden)]
+    pub counts: bool,
 }
 
 #[derive(Clone)]
@@ -49,6 +57,7 @@ struct Record {
     node: NodeId,
     /// Whether the application's code did it.
     supplied: bool,
+    counts: bool,
     time: Range<Duration>,
 }
 
@@ -65,7 +74,10 @@ pub(crate) struct Watch {
     pub tracing: bool,
     /// A lane that is to work at half speed.
     pub slow_lane: Option<usize>,
+    pub flip: Option<Flip>,
+    pub on_level: Option<LevelHook>,
     pub pass: Option<Pass>,
+    pub(super) spans: Spans,
     has_deadlines: bool,
     sampling: bool,
     /// When this run started, if anything needs to know.
@@ -82,7 +94,10 @@ impl Watch {
             token: None,
             tracing: false,
             slow_lane: None,
+            flip: None,
+            on_level: None,
             pass: None,
+            spans: Spans::default(),
             has_deadlines: phase.nodes.iter().any(|node| node.deadline_ns.is_some()),
             sampling: false,
             started: None,
@@ -92,8 +107,14 @@ impl Watch {
         }
     }
 
+    pub(super) fn copy_options(&mut self, other: &Watch) {
+        (self.timeout, self.tracing, self.slow_lane) = (other.timeout, other.tracing, other.slow_lane);
+        (self.token, self.flip, self.on_level) =
+            (other.token.clone(), other.flip.clone(), other.on_level.clone());
+    }
+
     #[inline]
-    pub(super) fn begin(&mut self, sampling: bool) {
+    pub(super) fn begin(&mut self, plan: &Plan, sampling: bool) {
         if self.started.is_some() {
             self.records
                 .iter_mut()
@@ -102,7 +123,8 @@ impl Watch {
         self.sampling = sampling;
         let is_timed = sampling || self.tracing || self.has_deadlines || self.timeout.is_some();
         self.started = (is_timed || self.slow_lane.is_some()).then(Instant::now);
-        self.active = self.started.is_some() || self.token.is_some() || self.pass.is_some();
+        let has_hooks = self.spans.begin(plan) || self.flip.is_some() || self.on_level.is_some();
+        self.active = self.started.is_some() || self.token.is_some() || self.pass.is_some() || has_hooks;
         self.pass.iter().for_each(Pass::begin);
     }
 
@@ -145,8 +167,14 @@ impl Frame {
         if watch.pass.as_ref().is_some_and(|pass| !self.failed.load(Relaxed) && !pass.enter(node)) {
             self.fail(NodeId::MAX, overtaken());
         }
-        let (exit, time) = self.act_in_pieces(node, tiles.clone(), lane);
+        self.announce_level(node);
+        let (exit, time) =
+            watch.spans.around(self, node, lane, || self.act_in_pieces(node, tiles.clone(), lane));
         let Some(time) = time else { return exit };
+
+        if let Some(flip) = watch.flip.as_ref().filter(|_| exit == Some(node)) {
+            self.rehearse_flip(flip, action);
+        }
 
         if watch.sampling {
             let sample = &watch.samples[node as usize];
@@ -163,10 +191,26 @@ impl Frame {
             let supplied = matches!(action, Action::Call { .. }) && exit == Some(node);
             let mut records = watch.records[lane].lock().unwrap_or_else(PoisonError::into_inner);
             if records.len() < MOST_RECORDS {
-                records.push(Record { node, supplied, time });
+                records.push(Record { node, supplied, counts: tiles.start == 0 && exit == Some(node), time });
             }
         }
         exit
+    }
+
+    fn announce_level(&self, id: NodeId) {
+        let Some(hook) = &self.watch.on_level else { return };
+        let node = &self.phase().nodes[id as usize];
+        if node.workers.is_empty() || self.failed.load(Relaxed) {
+            return;
+        }
+        let device = &self.plan.schedule().devices[node.device as usize].name;
+        let speed = node.level.map_or(1.0, |millionths| f64::from(millionths) / 1e6);
+        if catch_unwind(AssertUnwindSafe(|| hook(device, speed))).is_err() {
+            self.fail(
+                id,
+                Error::new(ErrorKind::Extern, format!("the hook for the level of `{device}` panicked")),
+            );
+        }
     }
 
     /// Acts, and looks between pieces for a reason to stop. Gives the exit, and the time that it took
@@ -234,6 +278,7 @@ impl Frame {
                     worker,
                     start: record.time.start,
                     end: record.time.end,
+                    counts: record.counts,
                 });
             }
         }

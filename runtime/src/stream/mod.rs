@@ -1,13 +1,16 @@
 //! Running a plan over many frames, with several in flight.
 
 mod order;
+mod sequence;
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::{fmt, thread};
 
 use order::Order;
 pub(crate) use order::Pass;
+pub(crate) use sequence::sequence;
 
+use crate::batch::Batch;
 use crate::error::{Error, ErrorKind, Result};
 use crate::frame::Event;
 use crate::instance::{Instance, Seat};
@@ -53,6 +56,14 @@ impl Turn<'_> {
         let result = unsafe { self.seat.run(inputs, outputs) };
         self.outcome = Some(result.is_ok());
         result
+    }
+
+    /// As [`Instance::run_batch`], in place of [`run`](Turn::run), for a frame that is several requests.
+    pub fn run_batch(&mut self, requests: &mut [(&[Input], &mut [Output])]) -> Result<()> {
+        let batch = Batch::gather(self.seat, requests)?;
+        batch
+            .run(requests, |inputs, outputs| self.run(inputs, outputs))
+            .map(|staging| self.seat.staging = staging)
     }
 
     /// Called before [`run`](Turn::run), keeps later frames from the state until this turn is over, so

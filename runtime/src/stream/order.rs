@@ -121,6 +121,11 @@ impl Pass {
         progress.tiles_done.fill(0);
     }
 
+    /// The states that a node of the outermost block uses.
+    pub(super) fn states(&self, node: usize) -> impl Iterator<Item = usize> {
+        self.order.gates[node].iter().copied().filter(|&gate| gate < self.order.states)
+    }
+
     pub fn begin(&self) {
         self.order.board().live.push(self.run);
     }

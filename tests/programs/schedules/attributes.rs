@@ -35,6 +35,27 @@ fn small_work_takes_one_worker_and_large_work_all() {
 }
 
 #[test]
+fn a_step_goes_to_the_worker_that_wrote_most_of_its_inputs() {
+    for (first, second) in [("a", "b"), ("b", "a")] {
+        let source = format!(
+            "@cost(cpu = 1ms) extern task {first}() -> (y: u8[9000]);
+             @cost(cpu = 2ms) extern task {second}() -> (y: u8[10]);
+             extern task both(x: u8[9000], z: u8[10]);
+             pipeline p() -> () {{ both({first}(), {second}()); }}"
+        );
+        let planned = planned(&source, "cpu8");
+        assert_eq!(step(&planned, "both").workers, step(&planned, first).workers);
+    }
+}
+
+#[test]
+fn kernels_that_are_too_fine_are_merged() {
+    let source = "pipeline p(x: f32[8], z: f32[3]) -> (a: f32[8], b: f32[3], c: f32) {
+        let a = x + 1; let b = z * z; let c = sum[i](a[i]) + b[1]; }";
+    assert_eq!(steps(&planned(source, "cpu8")).len(), 1);
+}
+
+#[test]
 fn on_and_requires_choose_the_device() {
     for (attribute, size, name, expected) in [
         ("@on(gpu)", 4, "laptop", "gpu"),

@@ -91,6 +91,23 @@ fn two_steps_cannot_share_a_worker_or_a_channel() {
     }
 }
 
+#[test]
+fn a_loop_on_the_host_has_the_devices_of_its_steps_to_itself() {
+    let source = "@cost(fpga = 1ms) extern task far(x: i32) -> (y: i32);
+        pipeline p(x: i32) -> (y: i32, z: i32) { var y = x; repeat _k < 5 { y = far(y); } let z = far(x); }";
+    let planned = planned(source, "vehicle");
+    assert!(planned.schedule.main.block.makespan_ns() > 6_000_000);
+    let fault = verdict(&planned, |schedule| {
+        let steps = &mut schedule.main.block.steps;
+        let mut on_fpga =
+            steps.iter_mut().filter(|step| matches!(step.action, Action::Call(_) | Action::Repeat(_)));
+        let (first, second) = (on_fpga.next().unwrap(), on_fpga.next().unwrap());
+        first.end_ns = second.start_ns + 1;
+        steps.iter_mut().for_each(|step| step.after.clear());
+    });
+    assert!(fault.as_ref().unwrap_err().contains("busy"), "{fault:?}");
+}
+
 /// An edge is there for the sake of some bytes, unless other edges imply it or it carries none.
 #[test]
 fn dropping_any_edge_that_matters_is_caught() {

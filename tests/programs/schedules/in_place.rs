@@ -1,9 +1,11 @@
 //! What is not copied.
 
 use tegula::internal::Planned;
+use tegula_ir::scalar::Elem;
 use tegula_ir::schedule::{Action, Role, Step};
 
 use super::{planned, steps};
+use crate::paths::{Trial, elaborate, tensor};
 
 /// The length of each copy among `steps`.
 fn copies<'a>(planned: &Planned, steps: impl IntoIterator<Item = &'a Step>) -> Vec<i64> {
@@ -120,6 +122,23 @@ fn a_loop_that_replaces_a_tensor_swaps_two_buffers() {
     );
     assert_eq!(copies(&planned, steps(&planned)), [0; 0]);
     assert_eq!(planned.schedule.main.arenas[0], 4032 + 64);
+}
+
+#[test]
+fn values_that_pass_down_a_line_rotate_their_buffers() {
+    let source = "pipeline p(x: i32[99], n: i32) -> (oldest: i32[99], old: i32[99], now: i32[99]) {
+        var oldest = x + 1; var old = x + 2; var now = x * x;
+        repeat _k < clamp(n, 0, 9) {
+            let next[i < 99] = now.wrap[i - 1] + 3 * old[i] - oldest.wrap[i + 1];
+            oldest = old; old = now; now = next;
+        }
+    }";
+    let planned = planned(source, "cpu8");
+    assert_eq!(copies(&planned, nested(&planned)), [0; 0]);
+
+    let runs = (0..9).map(|n| vec![tensor(Elem::I32, &[99], 0..99), tensor(Elem::I32, &[], [n])]).collect();
+    let trial = Trial { graph: elaborate(source, &Default::default()).unwrap(), weights: Vec::new(), runs };
+    assert_eq!(trial.execute_for(planned.machine, &Default::default()), trial.interpret());
 }
 
 #[test]

@@ -2,7 +2,9 @@
 
 mod attributes;
 mod checker;
+mod energy;
 mod in_place;
+mod redundancy;
 mod reports;
 mod search;
 mod shuffles;

@@ -84,7 +84,11 @@ impl Writer {
             }
         };
         let device = if self.rng.u8(..4) == 0 && !line.starts_with("assert") && line != "}" {
-            format!("@on(p{j}) ")
+            if self.names.is_multiple_of(4) {
+                format!("@redundant({}) ", j + 2)
+            } else {
+                format!("@on(p{j}) ")
+            }
         } else {
             String::new()
         };

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 use tegula_ir::graph::{Extern, Node, Repeat, ValueId};
 use tegula_ir::schedule::{Action, Block, Call, Loop, Operand, Role, Swap};
 
@@ -10,6 +12,9 @@ use super::{Assigner, Label};
 use crate::schedule::regions::{Flow, arrives_holding};
 use crate::schedule::storage::{Length, Place, StorageId, Storages, TEMP};
 use crate::schedule::task::{Hazards, Task, logged_bytes};
+
+/// Putting a chain's addresses back may take its length squared in copies, once for each loop.
+const LONGEST_ROTATION: usize = 4;
 
 impl Assigner<'_> {
     pub(super) fn assert(&mut self, scope: &mut Scope, node: &Node, message: &str) {
@@ -47,14 +52,17 @@ impl Assigner<'_> {
             results: operands(&call.results, &node.outputs, &writes),
             fallback: fallback.first().map(|_| Block::default()),
         }));
-        let mut task = self.node_task(node, action, reads, writes);
-        if let Some(flow) = fallback.first() {
-            let (inner, undo) = (self.storages.next_id(), std::mem::take(&mut self.undo));
-            task.bodies = vec![self.body(flow, &task.writes, &[])];
-            self.undo = undo;
-            task.reads.extend(self.found_by(&task.bodies[0], inner, &[]));
+        let add_body = |this: &mut Self, task: &mut Task| {
+            let Some(flow) = fallback.first() else { return };
+            let (inner, undo) = (this.storages.next_id(), std::mem::take(&mut this.undo));
+            task.bodies = vec![this.body(flow, &task.writes, &[])];
+            this.undo = undo;
+            task.reads.extend(this.found_by(&task.bodies[0], inner, &[]));
+        };
+        let task = self.node_task(node, action, reads, writes);
+        for task in self.replicate(scope, task, &node.outputs, add_body) {
+            self.emit(scope, task);
         }
-        self.emit(scope, task);
     }
 
     pub(super) fn when(&mut self, scope: &mut Scope, node: &Node, branches: &[Flow]) {
@@ -80,26 +88,26 @@ impl Assigner<'_> {
         let counter = self.storage_for(repeat.counter, TEMP);
         self.places[repeat.counter] = Some(counter);
         let (mut reads, mut writes) = (vec![start, end], vec![counter]);
-        let (mut targets, mut spare, mut swaps) = (Vec::new(), Vec::new(), Vec::new());
+        let mut places = Vec::new();
         for ((&carried, &first), &last) in repeat.carried.iter().zip(&node.inputs[2..]).zip(&node.outputs) {
             let in_place = self.origins.in_place.contains(&carried);
             let place =
                 self.take_or_copy(scope, first, last, |storages, at| in_place || can_swap(storages, at));
             self.places[carried] = Some(place);
-            reads.push(place);
-            if in_place {
-                targets.push(place);
-                continue;
+            places.push(place);
+        }
+        reads.extend(&places);
+        let (mut targets, mut spare, mut swaps) = (places.clone(), Vec::new(), Vec::new());
+        for chain in self.rotations(repeat, &flows[flows.len() - 1]) {
+            let fresh = self.storage_for(repeat.carried[chain[chain.len() - 1]], TEMP);
+            for (&at, next) in chain.iter().zip(chain[1..].iter().map(|&at| places[at]).chain([fresh])) {
+                let bytes = self.storages.view(places[at]).bytes;
+                swaps.push(Swap { current: places[at].storage, next: next.storage, bytes });
+                targets[at] = next;
+                writes.push(places[at]);
             }
-            let next = self.storage_for(carried, TEMP);
-            swaps.push(Swap {
-                current: place.storage,
-                next: next.storage,
-                bytes: self.storages.view(place).bytes,
-            });
-            targets.push(next);
-            spare.push(place);
-            writes.extend([place, next]);
+            spare.push(places[chain[0]]);
+            writes.push(fresh);
         }
         let proceed = repeat.test.as_ref().map(|_| {
             let length = Length { per_run: 1.into(), most: 1 };
@@ -131,6 +139,27 @@ impl Assigner<'_> {
         } else {
             scope.tasks.push(task);
         }
+    }
+
+    /// The carried values that are not updated in place, in chains in which each becomes the next one's
+    /// value of the round before, as in `older = old; old = new`.
+    fn rotations(&self, repeat: &Repeat, body: &Flow) -> Vec<Vec<usize>> {
+        let carried = repeat.carried.iter().copied().zip(0..);
+        let mut left: IndexMap<ValueId, usize, FxBuildHasher> =
+            carried.filter(|(value, _)| !self.origins.in_place.contains(value)).collect();
+        let taken: FxHashSet<ValueId> = left.values().map(|&at| body.results[at]).collect();
+        let mut heads: Vec<ValueId> = left.keys().copied().collect();
+        heads.sort_by_key(|value| taken.contains(value));
+        let mut chain_from = |mut value: ValueId| {
+            let mut chain = Vec::new();
+            while let Some(at) = (chain.len() < LONGEST_ROTATION).then(|| left.swap_remove(&value)).flatten()
+            {
+                chain.push(at);
+                value = body.results[at];
+            }
+            chain
+        };
+        heads.into_iter().map(&mut chain_from).filter(|chain| !chain.is_empty()).collect()
     }
 
     fn node_task(&self, node: &Node, action: Action, reads: Vec<Place>, writes: Vec<Place>) -> Task {

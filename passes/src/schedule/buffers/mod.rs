@@ -6,6 +6,7 @@
 //! is not where it must be in the end is copied there.
 
 mod control;
+mod redundancy;
 mod scope;
 mod views;
 
@@ -47,6 +48,8 @@ struct Assigner<'a> {
     attrs: SecondaryMap<ValueId, Option<Arc<Attrs>>>,
     /// Whether writes to a state must be logged first.
     undo: bool,
+    /// Whether this is the body of one copy of a `@redundant` call.
+    replicating: bool,
 }
 
 pub fn assign(graph: &mut Graph, flows: &Flows) -> Program {
@@ -58,6 +61,7 @@ pub fn assign(graph: &mut Graph, flows: &Flows) -> Program {
         places,
         attrs,
         undo: false,
+        replicating: false,
     };
     for input in this.graph.inputs.clone() {
         this.place(input);
@@ -211,13 +215,17 @@ impl Assigner<'_> {
         };
         // Nothing else uses the positions, so only their own storage is sure to hold them still.
         let positions = positions.and_then(|positions| self.places[positions]);
-        match positions.filter(|_| self.must_log(task.writes[0])) {
-            Some(positions) => {
-                let element_bytes = self.graph.values[launch.results[0]].ty.elem.bytes() as u32;
-                scope.tasks.push(self.save(&task, task.writes[0], Some((positions, element_bytes))));
-                scope.tasks.push(task);
+        for task in self.replicate(scope, task, &launch.results, |_, _| ()) {
+            // A vote writes every element.
+            match positions.filter(|_| matches!(task.action, Action::Run(_)) && self.must_log(task.writes[0]))
+            {
+                Some(positions) => {
+                    let element_bytes = self.graph.values[launch.results[0]].ty.elem.bytes() as u32;
+                    scope.tasks.push(self.save(&task, task.writes[0], Some((positions, element_bytes))));
+                    scope.tasks.push(task);
+                }
+                None => self.emit(scope, task),
             }
-            None => self.emit(scope, task),
         }
     }
 
@@ -361,7 +369,10 @@ impl Label {
             cpu_only: None,
             host_only: false,
             worst_case: false,
+            replica: None,
             names,
+            occurrence: None,
+            measured: Vec::new(),
             reasons,
             attrs,
             span,

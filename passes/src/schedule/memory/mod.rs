@@ -16,6 +16,7 @@ use tegula_ir::schedule::{Block, Buffer, BufferId, Phase, Role};
 use super::Effort;
 use super::steps::Draft;
 use super::timeline::{into_block, set_times, sort_by_start};
+use super::workers::follow_data;
 use pack::{Piece, pack};
 
 const ALIGNMENT: u64 = 64;
@@ -128,6 +129,7 @@ impl Layout<'_> {
             set_times(&mut drafts, self.machine, self.buffers);
         }
         sort_by_start(&mut drafts);
+        follow_data(&mut drafts, self.machine, self.buffers);
         Laid { block: into_block(drafts), arenas, shared }
     }
 

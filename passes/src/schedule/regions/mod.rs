@@ -45,6 +45,7 @@ struct Class<'a> {
     cost: Option<u32>,
     priority: Option<i32>,
     deadline: Option<u64>,
+    redundant: Option<u8>,
     cpu_only: bool,
     /// A scatter's positions stand alone, or fusion might put them in a kernel that waits for the scatter.
     alone: Option<ValueId>,
@@ -120,6 +121,7 @@ impl Partition<'_> {
             cost: attrs.cost.as_ref().map(|cost| cost.group),
             priority: attrs.priority,
             deadline: attrs.deadline.map(|(ns, _)| ns),
+            redundant: attrs.redundant,
             cpu_only: self.gpu && is_wide(graph, node),
             alone: positions.get(&node.outputs[0]).copied(),
         })

@@ -46,9 +46,22 @@ pub fn optimistic_ranks(tails: &Tails) -> Vec<u128> {
     tails.iter().map(|tails| mean(tails.iter().copied())).collect()
 }
 
+/// What a list scheduler weighs besides the time at which a job would end.
+pub trait Advice {
+    fn penalty(&self, job: usize, mode: usize) -> u64;
+
+    fn placed(&mut self, _job: usize, _mode: Mode) {}
+}
+
+impl<F: Fn(usize, usize) -> u64> Advice for F {
+    fn penalty(&self, job: usize, mode: usize) -> u64 {
+        self(job, mode)
+    }
+}
+
 /// Takes ready jobs by priority and then rank, and puts each in the earliest gap of the mode whose end
-/// plus `penalty` is least. Ties go to the earlier job and mode.
-pub fn schedule(problem: &Problem, ranks: &[u128], penalty: impl Fn(usize, usize) -> u64) -> Solution {
+/// plus its penalty is least. Ties go to the earlier job and mode.
+pub fn schedule(problem: &Problem, ranks: &[u128], advice: &mut dyn Advice) -> Solution {
     let (machine, jobs) = (problem.machine, &problem.jobs);
     let mut loads: Vec<Load> = machine.devices.values().map(|device| Load::new(device.workers)).collect();
     let mut links = Links { problem, lanes: Pool::of_lanes(machine), arrivals: Default::default() };
@@ -62,14 +75,20 @@ pub fn schedule(problem: &Problem, ranks: &[u128], penalty: impl Fn(usize, usize
         let job = &jobs[at];
         let mut start_in = |mode: &Mode, book: bool| {
             let ready = links.ready(job, mode, book, |from| (times[from].1, problem.mode(&solution, from)));
-            loads[mode.device.index()].earliest(ready, mode)
+            let idle_from = job.guests_in(mode).iter().map(|guest| loads[guest.index()].idle_from());
+            loads[mode.device.index()].earliest(idle_from.fold(ready, u64::max), mode)
         };
-        let score = |(choice, mode)| (start_in(mode, false) + mode.ns).saturating_add(penalty(at, choice));
+        let score =
+            |(choice, mode)| (start_in(mode, false) + mode.ns).saturating_add(advice.penalty(at, choice));
         let scores = job.modes.iter().enumerate().map(score).enumerate();
         let choice = scores.min_by_key(|&(_, score)| score).map_or(0, |(choice, _)| choice);
         let mode = &job.modes[choice];
         let start = start_in(mode, true);
         loads[mode.device.index()].add(start, mode);
+        for &guest in job.guests_in(mode) {
+            loads[guest.index()].add(start, &Mode { workers: machine.devices[guest].workers, ..*mode });
+        }
+        advice.placed(at, *mode);
         times[at] = (start, start + mode.ns);
         solution.modes[at] = choice as u8;
         solution.order.push(at as u32);
@@ -123,6 +142,11 @@ struct Load {
 impl Load {
     fn new(workers: u32) -> Load {
         Load { idle: vec![(0, workers)] }
+    }
+
+    /// When the last job ends.
+    fn idle_from(&self) -> u64 {
+        self.idle[self.idle.len() - 1].0
     }
 
     fn span_at(&self, time: u64) -> usize {

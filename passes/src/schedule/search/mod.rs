@@ -1,23 +1,31 @@
 //! Chooses a mode for each job and an order for them all: list schedulers first, then annealing.
 
 mod anneal;
+mod coarsen;
 mod frugal;
 mod list;
 mod pool;
 mod problem;
+mod thrift;
 mod timing;
 
 pub use pool::Pool;
 pub use problem::{Edge, Job, Mode, Problem, Routes, Solution, Temp, lane, transfer_ns};
+pub use thrift::spare;
 
 use super::{Effort, Objective};
 use anneal::{Budget, Judge, anneal};
+use coarsen::Clusters;
+use list::Advice;
 use problem::Tails;
 use timing::Timer;
 
 /// Annealing starts afresh after about this many moves for each job, as more do little good.
 const MOVES_PER_JOB: u64 = 2000;
 const MOST_RUNS: u64 = 16;
+
+/// A graph is big if it has this many jobs, and too few moves for one whole run of annealing.
+const BIG: u64 = 64;
 
 /// The heat of successive runs, as multiples of the usual.
 const HEATS: [f64; 4] = [1.0, 2.0, 0.5, 4.0];
@@ -45,7 +53,7 @@ pub fn solve(problem: &Problem, goal: Goal) -> Outcome {
     let tails = problem.tails();
     let lower_bound = problem.lower_bound(&tails);
     let (mut timer, ranks) = (Timer::new(problem, &tails), list::upward_ranks(problem, false));
-    let heft = list::schedule(problem, &ranks, |_, _| 0);
+    let heft = list::schedule(problem, &ranks, &mut |_, _| 0);
     let mut search = Search { problem, cost: timer.full_cost(&heft), timer, best: heft, lower_bound };
     search.by_lists(&ranks, &tails);
 
@@ -59,6 +67,9 @@ pub fn solve(problem: &Problem, goal: Goal) -> Outcome {
     let (work, jobs) = ((work as f64 * goal.share) as u64, problem.jobs.len() as u64);
     let moves =
         (work / problem.size()).min(moves_per_job * jobs).min(jobs.saturating_pow(4).saturating_mul(20));
+    if jobs >= BIG && moves < MOVES_PER_JOB * jobs && problem.has_choice(true) {
+        search.by_coarsening(&ranks);
+    }
     // The model is too rough to repay a better order on one device, or the last few per cent on several.
     if moves >= 4 * jobs && (exact || problem.has_choice(true)) {
         search.by_annealing(moves, if exact { lower_bound } else { lower_bound + lower_bound / 16 });
@@ -88,14 +99,29 @@ impl Search<'_> {
         }
     }
 
+    fn attempt(&mut self, ranks: &[u128], advice: &mut dyn Advice) {
+        if self.cost > self.lower_bound {
+            self.offer(list::schedule(self.problem, ranks, advice));
+        }
+    }
+
+    /// Tries what suits a graph with far more jobs than workers: each job where it is quickest, since no
+    /// worker will lack for work, and then the clusters of each level as wholes.
+    fn by_coarsening(&mut self, ranks: &[u128]) {
+        let problem = self.problem;
+        for weight in [1, 8] {
+            self.attempt(ranks, &mut |job: usize, mode: usize| weight * problem.jobs[job].modes[mode].ns);
+        }
+        for level in coarsen::levels(problem) {
+            self.attempt(ranks, &mut Clusters::new(problem, &level));
+        }
+    }
+
     /// Tries the list schedulers that could beat HEFT on this problem.
     fn by_lists(&mut self, ranks: &[u128], tails: &Tails) {
         let (problem, jobs) = (self.problem, &self.problem.jobs);
-        let mut attempt = |ranks: &[u128], penalty: &dyn Fn(usize, usize) -> u64| {
-            if self.cost > self.lower_bound {
-                self.offer(list::schedule(problem, ranks, penalty));
-            }
-        };
+        let mut attempt =
+            |ranks: &[u128], mut penalty: &dyn Fn(usize, usize) -> u64| self.attempt(ranks, &mut penalty);
         let never = |barred: bool| if barred { u64::MAX } else { 0 };
         if problem.has_choice(true) {
             // PEFT, and its look ahead in HEFT's order.

@@ -1,6 +1,7 @@
 //! The workers of a device, or the channels of a link, booked one step after another.
 
-use tegula_ir::machine::Machine;
+use cranelift_entity::EntityRef;
+use tegula_ir::machine::{DeviceId, Machine};
 
 #[derive(Clone)]
 pub struct Pool {
@@ -35,6 +36,32 @@ impl Pool {
     #[inline]
     pub fn earliest(&self, ready: u64, count: u32) -> u64 {
         self.units.get((count as usize).wrapping_sub(1)).map_or(ready, |unit| unit.0.max(ready))
+    }
+
+    /// Has `book` give the end of a step that is ready at some time, and that holds every worker of its
+    /// `guests` while it runs.
+    #[inline]
+    pub fn with_guests(
+        devices: &mut [Pool],
+        guests: &[DeviceId],
+        ready: u64,
+        book: impl FnOnce(&mut [Pool], u64) -> u64,
+    ) -> u64 {
+        let idle_from = guests.iter().filter_map(|guest| devices[guest.index()].units.last());
+        let ready = idle_from.fold(ready, |ready, unit| ready.max(unit.0));
+        let end = book(devices, ready);
+        guests.iter().for_each(|guest| devices[guest.index()].units.iter_mut().for_each(|unit| unit.0 = end));
+        end
+    }
+
+    /// Books the units of these numbers, which ascend, and returns the step's end.
+    pub fn book_these(&mut self, ready: u64, numbers: &[u32], ns: u64) -> u64 {
+        let is_wanted = |unit: &(u64, u32)| numbers.binary_search(&unit.1).is_ok();
+        let end = ns
+            + self.units.iter().filter(|unit| is_wanted(unit)).fold(ready, |start, unit| start.max(unit.0));
+        self.units.iter_mut().filter(|unit| is_wanted(unit)).for_each(|unit| unit.0 = end);
+        self.units.sort_by_key(|unit| unit.0);
+        end
     }
 
     /// Books `count` units as early as possible, tells `taken` which, and returns the step's end.

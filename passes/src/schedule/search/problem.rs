@@ -27,8 +27,17 @@ pub struct Job {
     pub modes: SmallVec<[Mode; 2]>,
     /// From earlier jobs.
     pub edges: Vec<Edge>,
+    /// Other devices, of which it holds every worker while it runs on the device of its first mode.
+    pub guests: Vec<DeviceId>,
     pub priority: i32,
     pub deadline: Option<u64>,
+}
+
+impl Job {
+    #[inline]
+    pub fn guests_in(&self, mode: &Mode) -> &[DeviceId] {
+        if self.guests.is_empty() || mode.device != self.modes[0].device { &[] } else { &self.guests }
+    }
 }
 
 /// Storage that is needed from the first of its users to the last.

@@ -33,6 +33,7 @@ pub struct Timer<'a> {
     delays: Vec<u64>,
     links: Links,
     deadlines: Vec<(usize, u64)>,
+    has_guests: bool,
     slots: Vec<Slot>,
     /// The slots of the solution last accepted.
     accepted: Vec<Slot>,
@@ -84,6 +85,7 @@ impl<'a> Timer<'a> {
             delays,
             links,
             deadlines: jobs.iter().enumerate().filter_map(|(at, job)| Some((at, job.deadline?))).collect(),
+            has_guests: jobs.iter().any(|job| !job.guests.is_empty()),
             slots: vec![Slot::default(); jobs.len()],
             accepted: vec![Slot::default(); jobs.len()],
         }
@@ -97,6 +99,7 @@ impl<'a> Timer<'a> {
             arrived.drain(..).for_each(|entry| arrivals[entry] = NOT_THERE);
             from = 0;
         }
+        let from = if self.has_guests { 0 } else { from };
         for &job in &solution.order[..from] {
             let slot = self.slots[job as usize];
             self.devices[usize::from(slot.device)].book(slot.end - slot.ns, slot.workers, slot.ns, |_| {});
@@ -105,7 +108,10 @@ impl<'a> Timer<'a> {
             let (job, choice) = (job as usize, usize::from(solution.modes[job as usize]));
             let mode = self.problem.jobs[job].modes[choice];
             let ready = self.ready(job, mode.memory);
-            let end = self.devices[mode.device.index()].book(ready, mode.workers, mode.ns, |_| {});
+            let guests = self.problem.jobs[job].guests_in(&mode);
+            let end = Pool::with_guests(&mut self.devices, guests, ready, |devices, ready| {
+                devices[mode.device.index()].book(ready, mode.workers, mode.ns, |_| {})
+            });
             if end + self.tails[job][choice] > limit {
                 return None;
             }
