@@ -16,6 +16,17 @@ pub struct Attrs {
     /// Nanoseconds from the start of a run.
     pub deadline: Option<(u64, Span)>,
     pub redundant: Option<u8>,
+    pub sweep: Sweep,
+}
+
+/// A node's part in a gradient. Equal nodes of different sweeps are never merged.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Sweep {
+    #[default]
+    Forward,
+    Backward,
+    /// A forward node computed again for the backward ones, so that its first result need not be kept.
+    Recomputed,
 }
 
 /// A stated time, in place of the cost model.

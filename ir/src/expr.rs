@@ -73,6 +73,7 @@ pub enum Expr {
     Fma(ExprId, ExprId, ExprId),
     /// Condition, then, else.
     Select(ExprId, ExprId, ExprId),
+    /// One to its operand's own type is `stop_grad`. The front end leaves none in a finished graph.
     Cast(Elem, ExprId),
     /// The first binder is the outermost, and the ends of later ones may use it.
     Reduce {

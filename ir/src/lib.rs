@@ -11,6 +11,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod analysis;
 pub mod attrs;
 pub mod bounds;
 pub mod expr;
@@ -18,6 +19,7 @@ pub mod graph;
 pub mod interpret;
 pub mod kernel;
 pub mod machine;
+pub mod rewrite;
 pub mod scalar;
 pub mod schedule;
 pub mod size;

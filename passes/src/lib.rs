@@ -8,6 +8,7 @@ mod analysis;
 pub mod check;
 pub mod fuse;
 pub mod lower;
-mod rewrite;
 pub mod schedule;
 pub mod simplify;
+
+use tegula_ir::rewrite;

@@ -135,6 +135,27 @@ pub struct Extern {
     pub body: Option<Body>,
 }
 
+/// An operation over the processes of a distributed run. It has one output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Collective {
+    /// The sum of every rank's input.
+    Reduce,
+    /// Every rank's input, along a new first axis. The run fails unless that has one place for each.
+    Gather,
+    /// This process's number, and how many there are: `i32` scalars, with no input.
+    Rank,
+    Ranks,
+}
+
+impl Collective {
+    pub const ALL: [Collective; 4] = [Self::Reduce, Self::Gather, Self::Rank, Self::Ranks];
+
+    /// The name in source.
+    pub fn name(self) -> &'static str {
+        ["allreduce", "allgather", "rank", "ranks"][self as usize]
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum Op {
     Map(Map),
@@ -154,6 +175,8 @@ pub enum Op {
     },
     Repeat(Box<Repeat>),
     Extern(Box<Extern>),
+    /// Simplifying turns each into calls of tasks that the runtime supplies.
+    Collective(Collective),
     /// Fails the run with this text unless the input, a `bool` scalar, is true.
     Assert(String),
 }
@@ -265,8 +288,10 @@ impl Op {
 impl Node {
     /// Whether it must run even when nothing uses its outputs.
     pub fn has_effect(&self) -> bool {
-        matches!(self.op, Op::Extern(_) | Op::Assert(_))
-            || self.op.bodies().iter().any(|body| body.nodes.iter().any(Node::has_effect))
+        matches!(
+            self.op,
+            Op::Extern(_) | Op::Assert(_) | Op::Collective(Collective::Reduce | Collective::Gather)
+        ) || self.op.bodies().iter().any(|body| body.nodes.iter().any(Node::has_effect))
     }
 
     /// Visits every use of a value by this node or inside its bodies.

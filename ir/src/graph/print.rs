@@ -6,7 +6,7 @@ use cranelift_entity::EntityRef;
 use rustc_hash::FxHashMap;
 
 use super::{Body, Graph, Layout, Node, Op, Source, Span, Type, ValueId};
-use crate::attrs::Attrs;
+use crate::attrs::{Attrs, Sweep};
 use crate::expr::{Binder, Expr, ExprId, Func};
 use crate::scalar::{Elem, UnOp};
 use crate::size::{DimDef, Dims, Size};
@@ -289,6 +289,7 @@ impl Printer<'_> {
                     None => self.line(depth, title),
                 }
             }
+            Op::Collective(kind) => self.line(depth, format_args!("{head}{}({all})", kind.name())),
             Op::Assert(text) => self.line(depth, format_args!("{head}assert {all}, {text:?}")),
         }
     }
@@ -332,7 +333,7 @@ impl Printer<'_> {
 
 /// Each attribute, followed by a space.
 fn attributes(attrs: &Attrs) -> String {
-    let Attrs { on, requires, cost, keep, grain, priority, deadline, redundant } = attrs;
+    let Attrs { on, requires, cost, keep, grain, priority, deadline, redundant, sweep } = attrs;
     let all = [
         on.as_ref().map(|(device, _)| format!("@on({device}) ")),
         (!requires.is_empty()).then(|| format!("@requires({}) ", list(requires))),
@@ -344,6 +345,7 @@ fn attributes(attrs: &Attrs) -> String {
         priority.map(|priority| format!("@priority({priority}) ")),
         deadline.map(|(ns, _)| format!("@deadline({ns}ns) ")),
         redundant.map(|copies| format!("@redundant({copies}) ")),
+        (*sweep != Sweep::Forward).then(|| format!("@{sweep:?} ").to_lowercase()),
     ];
     all.into_iter().flatten().collect()
 }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::frame::Held;
 use super::liveness::{Step, Steps};
 use super::{Error, Sources, Task};
-use crate::graph::{Extern, Graph, Op, Repeat, Source, ValueId};
+use crate::graph::{Collective, Extern, Graph, Op, Repeat, Source, ValueId};
 use crate::scalar::{Elem, Scalar};
 use crate::tensor::Tensor;
 
@@ -84,11 +84,29 @@ impl<'r, 'a> Run<'r, 'a> {
             Op::When { .. } => self.body(&step.bodies[usize::from(scalar(&inputs[0])?.bits == 0)]),
             Op::Repeat(repeat) => self.repeat(step, repeat, inputs),
             Op::Extern(call) => self.call(step, call, inputs),
+            &Op::Collective(kind) => self.alone(step, kind, inputs),
             Op::Assert(_) if scalar(&inputs[0])?.bits != 0 => Ok(Vec::new()),
             Op::Assert(text) => {
                 let (file, line) = self.graph.locate(step.node.span);
                 Err(Error::Assert { text: text.clone(), file: file.into(), line })
             }
+        }
+    }
+
+    /// A collective of one process.
+    fn alone(&mut self, step: &Step, kind: Collective, inputs: Vec<Held>) -> Result<Vec<Held>, Error> {
+        match kind {
+            Collective::Reduce => Ok(inputs),
+            Collective::Rank => Ok(vec![Tensor::scalar(Scalar::i32(0)).into()]),
+            Collective::Ranks => Ok(vec![Tensor::scalar(Scalar::i32(1)).into()]),
+            Collective::Gather => match self.graph.values[step.node.outputs[0]].ty.shape[0].constant {
+                1 => self.reshape(step.node, inputs),
+                ranks => {
+                    let (file, line) = self.graph.locate(step.node.span);
+                    let text = format!("this `allgather` is for {ranks} ranks, but there is 1");
+                    Err(Error::Assert { text, file: file.into(), line })
+                }
+            },
         }
     }
 

@@ -1,154 +1,15 @@
-//! Gives each unbounded map the box that its readers need, or inlines it where that box is too large.
+//! Leaves no unbounded value: each gets the box that its readers need, or is inlined.
 
-use rustc_hash::FxHashMap;
-use tegula_ir::bounds::{Bounds, Interval};
-use tegula_ir::expr::ExprId;
-use tegula_ir::graph::{Graph, Node, ValueId};
-use tegula_ir::scalar::BinOp;
-use tegula_ir::size::Size;
+use tegula_ir::graph::Graph;
 
-use crate::analysis::{self, Facts};
-use crate::rewrite::{Import, Rewriter};
-
-const LONGEST_AXIS: i64 = 1 << 30;
-/// A box is stored unless it is this many times larger than what is read of it.
-const MOST_WASTE: f64 = 4.0;
-
-/// What is read of an unbounded map.
-#[derive(Clone)]
-struct Demand {
-    hull: Vec<Interval>,
-    reads: f64,
-}
-
-#[derive(Default)]
-struct Boxes {
-    /// The first subscript on each axis, for a value that is stored.
-    origins: FxHashMap<ValueId, Vec<Size>>,
-    inlined: FxHashMap<ValueId, Node>,
-    /// The inlined reads of the function being rewritten.
-    reads: std::cell::RefCell<FxHashMap<(ValueId, Vec<ExprId>), ExprId>>,
-}
+use crate::rewrite::Boxes;
 
 pub fn bound(graph: &mut Graph) {
     let mut boxes = Boxes::default();
-    let mut demands = FxHashMap::default();
     super::with_bodies(graph, |graph, body| {
         let mut nodes = Vec::new();
         super::visit(body, &mut |node| nodes.extend(node.op.func().map(|_| node)));
-        nodes.into_iter().rev().for_each(|node| boxes.infer(graph, node, &mut demands));
+        nodes.into_iter().rev().for_each(|node| boxes.infer(graph, node));
     });
-    boxes.origins.keys().for_each(|&value| graph.values[value].unbounded = 0);
-    super::expand(graph, &mut |graph, node, out| {
-        let is_boxed =
-            |value: &ValueId| boxes.origins.contains_key(value) || boxes.inlined.contains_key(value);
-        if boxes.inlined.contains_key(&node.outputs[0]) {
-            return;
-        }
-        out.push(if node.inputs.iter().chain(&node.outputs).any(is_boxed) {
-            boxes.shift(graph, &node)
-        } else {
-            node
-        });
-    });
-}
-
-impl Boxes {
-    /// Settles the box of `node`, whose readers have all been seen, and notes what it reads itself.
-    fn infer(&mut self, graph: &mut Graph, node: &Node, demands: &mut FxHashMap<ValueId, Demand>) {
-        let is_unbounded = |graph: &Graph, value: &ValueId| graph.values[*value].unbounded != 0;
-        if !node.inputs.iter().chain(&node.outputs).any(|value| is_unbounded(graph, value)) {
-            return;
-        }
-        let mut axes: Vec<Interval> = analysis::extents(graph, node).iter().map(Interval::extent).collect();
-        let mut elements = analysis::volume(&graph.dims, analysis::extents(graph, node));
-        if is_unbounded(graph, &node.outputs[0]) {
-            let wanted: Vec<Demand> = node.outputs.iter().filter_map(|value| demands.remove(value)).collect();
-            let demand = wanted.into_iter().reduce(|a, b| unite(graph, a, b));
-            let Demand { hull, reads } = demand.unwrap_or(Demand { hull: axes.clone(), reads: 0.0 });
-            let unbounded = graph.values[node.outputs[0]].unbounded;
-            for (axis, interval) in
-                hull.into_iter().enumerate().filter(|(axis, _)| unbounded >> axis & 1 == 1)
-            {
-                axes[axis] = interval;
-            }
-            let shape: Vec<Size> =
-                axes.iter().map(|a| graph.dims.at_least_zero(&(a.hi.clone() - &a.lo + 1))).collect();
-            elements = analysis::volume(&graph.dims, &shape);
-            let fits = shape.iter().all(|extent| graph.dims.upper(extent) <= LONGEST_AXIS);
-            let stored = fits && elements <= MOST_WASTE * reads.min(4e9) + 64.0;
-            for &value in &node.outputs {
-                if stored {
-                    graph.values[value].ty.shape = shape.clone();
-                    self.origins.insert(value, axes.iter().map(|axis| axis.lo.clone()).collect());
-                } else {
-                    self.inlined.insert(value, node.clone());
-                }
-            }
-            if !stored {
-                elements = reads;
-            }
-        }
-        let func = analysis::func(node);
-        let mut bounds = Bounds::of(func);
-        axes.into_iter()
-            .enumerate()
-            .for_each(|(axis, interval)| bounds.set_axis(&graph.dims, axis, interval));
-        let facts = Facts::of(&mut graph.dims, func, &mut bounds);
-        for (load, arg, _, index) in analysis::loads(func) {
-            let value = node.inputs[arg];
-            if is_unbounded(graph, &value) {
-                let hull = index.iter().map(|&e| bounds.interval(func, &mut graph.dims, e)).collect();
-                let demand = Demand { hull, reads: elements * facts.weight(load) };
-                let all = demands.remove(&value).into_iter().fold(demand, |a, b| unite(graph, a, b));
-                demands.insert(value, all);
-            }
-        }
-    }
-
-    /// `node`, with its own box and those that it reads starting at 0.
-    fn shift(&self, graph: &mut Graph, node: &Node) -> Node {
-        let mut r = Rewriter::like(graph, node);
-        let mut axes = r.axes();
-        if let Some(origin) = self.origins.get(&node.outputs[0]) {
-            r.reprove = true;
-            for (axis, first) in axes.iter_mut().zip(origin) {
-                let first = r.size(first);
-                *axis = r.binary(BinOp::Add, *axis, first);
-            }
-        }
-        self.reads.borrow_mut().clear();
-        let kind = r.copy_node(node, &axes, &|r, from, e| self.read(r, from, e));
-        r.finish(kind, node.outputs.clone(), node)
-    }
-
-    fn read(&self, r: &mut Rewriter, from: &mut Import, e: ExprId) -> Option<ExprId> {
-        let (value, _, index) = from.load(e)?;
-        if let Some(node) = self.inlined.get(&value) {
-            let key = (value, r.copy_each(from, index).to_vec());
-            if let Some(&known) = self.reads.borrow().get(&key) {
-                return Some(known);
-            }
-            let result =
-                analysis::kind(node).roots()[node.outputs.iter().position(|&output| output == value)?];
-            let element = r.copy(&mut Import::new(node, &key.1, &|r, from, e| self.read(r, from, e)), result);
-            self.reads.borrow_mut().insert(key, element);
-            return Some(element);
-        }
-        let origin = self.origins.get(&value)?;
-        let mut index = r.copy_each(from, index);
-        for (e, first) in index.iter_mut().zip(origin) {
-            let first = r.size(first);
-            *e = r.binary(BinOp::Sub, *e, first);
-        }
-        Some(r.load(value, None, &index))
-    }
-}
-
-fn unite(graph: &mut Graph, a: Demand, b: Demand) -> Demand {
-    let hull = a.hull.iter().zip(&b.hull).map(|(a, b)| Interval {
-        lo: graph.dims.apply(BinOp::Min, &a.lo, &b.lo),
-        hi: graph.dims.apply(BinOp::Max, &a.hi, &b.hi),
-    });
-    Demand { hull: hull.collect(), reads: a.reads + b.reads }
+    super::expand(graph, &mut |graph, node, out| out.extend(boxes.apply(graph, node)));
 }

@@ -16,7 +16,7 @@
 use cranelift_entity::{EntityRef, EntitySet};
 use rustc_hash::FxHashSet;
 
-use super::{Body, Graph, Node, Op, Source, Type, ValueId};
+use super::{Body, Collective, Graph, Node, Op, Source, Type, ValueId};
 use crate::expr::{Carried, ExprId, Func, VarId};
 use crate::scalar::Elem;
 use crate::size::Size;
@@ -240,6 +240,24 @@ impl<'a> Verifier<'a> {
                     }
                 }
                 call.body.iter().try_for_each(|body| self.gives(body, &node.outputs))
+            }
+            Op::Collective(kind) => {
+                ensure!(self.is_run, "`{}` stands outside a run", kind.name());
+                match (kind, &node.inputs[..], &node.outputs[..]) {
+                    (Collective::Reduce, [_], _) => self.same_types(&node.inputs, &node.outputs),
+                    (Collective::Gather, &[part], &[all]) => {
+                        let (part, all) = (self.ty(part), self.ty(all));
+                        ensure!(
+                            part.elem == all.elem && all.shape.get(1..) == Some(&part.shape),
+                            "it does not stack its input"
+                        );
+                        Ok(())
+                    }
+                    (Collective::Rank | Collective::Ranks, [], _) => {
+                        self.scalars(&node.outputs, 1, Elem::I32)
+                    }
+                    _ => Err("a collective has the wrong number of values".into()),
+                }
             }
             Op::Assert(_) => {
                 self.scalars(&node.inputs, 1, Elem::Bool).and(self.same_types(&node.outputs, &[]))

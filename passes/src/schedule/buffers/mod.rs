@@ -128,6 +128,7 @@ impl Assigner<'_> {
                     Op::Extern(call) => self.call(&mut scope, node, call, bodies),
                     Op::Assert(message) => self.assert(&mut scope, node, message),
                     Op::Map(_) | Op::Scan(_) | Op::Scatter(_) => unreachable!("regions have become kernels"),
+                    Op::Collective(_) => unreachable!("collectives have become calls"),
                 },
             }
         }

@@ -1,19 +1,21 @@
 //! Builds a node's function out of others, folding as it goes.
 
+mod boxes;
 mod fold;
 mod modes;
 
+use crate::bounds::{Bounds, Interval, Limits};
+use crate::expr::{Binder, Carried, Expr, ExprId, Func, FuncBuilder, Loop, Subscripts, VarId};
+use crate::graph::{Graph, Map, Node, Op, Scan, Scatter, Source, ValueId};
+use crate::kernel::StageKind;
+use crate::scalar::{BinOp, Elem, Mode, Scalar};
+use crate::size::Size;
 use cranelift_entity::EntityRef;
 use rustc_hash::FxHashMap;
-use tegula_ir::bounds::{Bounds, Interval, Limits};
-use tegula_ir::expr::{Binder, Carried, Expr, ExprId, Func, FuncBuilder, Loop, Subscripts, VarId};
-use tegula_ir::graph::{Graph, Map, Node, Op, Scan, Scatter, Source, ValueId};
-use tegula_ir::kernel::StageKind;
-use tegula_ir::scalar::{BinOp, Elem, Mode, Scalar};
-use tegula_ir::size::Size;
 
 use crate::analysis;
 
+pub use boxes::Boxes;
 pub use modes::is_empty_with;
 
 /// Larger constant tables are not searched for their range.
@@ -183,7 +185,8 @@ impl<'g> Rewriter<'g> {
         })
     }
 
-    fn within(&mut self, e: ExprId, extent: &Size) -> bool {
+    /// Whether `0 <= e < extent` is proved.
+    pub fn within(&mut self, e: ExprId, extent: &Size) -> bool {
         self.bounds.within(&self.func, &mut self.graph.dims, e, extent)
     }
 
@@ -239,6 +242,10 @@ impl<'g> Rewriter<'g> {
                 let carried = self.copy_carried(from, &repeat.carried);
                 Expr::Loop(Box::new(Loop { counter, carried, proceed: self.copy(from, repeat.proceed) }))
             }
+            &Expr::Cast(to, a) if func.elem(a) == to => {
+                let a = self.copy(from, a);
+                return self.func.add(Expr::Cast(to, a));
+            }
             other => other.map(|operand| self.copy(from, operand)),
         };
         self.add(expr)
@@ -286,7 +293,7 @@ impl<'g> Rewriter<'g> {
         let name = self.graph.values[like.outputs[0]].name.clone();
         let mut outputs = Vec::new();
         for &result in results {
-            let ty = tegula_ir::graph::Type { elem: self.func.elem(result), shape: self.extents.clone() };
+            let ty = crate::graph::Type { elem: self.func.elem(result), shape: self.extents.clone() };
             outputs.push(self.graph.computed(name.clone(), ty, like.span));
         }
         let mut node = self.finish(StageKind::Map(results.to_vec()), outputs, like);

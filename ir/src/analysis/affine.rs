@@ -1,9 +1,9 @@
 //! Subscripts as a constant plus multiples of other expressions.
 
+use crate::bounds::Limits;
+use crate::expr::{Expr, ExprId, Func};
+use crate::scalar::{BinOp, Elem, UnOp};
 use smallvec::SmallVec;
-use tegula_ir::bounds::Limits;
-use tegula_ir::expr::{Expr, ExprId, Func};
-use tegula_ir::scalar::{BinOp, Elem, UnOp};
 
 /// Subscripts are short, and a shared DAG can be huge as a tree.
 const MOST_STEPS: u32 = 48;

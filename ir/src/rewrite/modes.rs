@@ -1,10 +1,10 @@
 //! Boundary modes as arithmetic on subscripts.
 
-use tegula_ir::bounds::Limits;
-use tegula_ir::expr::{Expr, ExprId, Subscripts};
-use tegula_ir::graph::ValueId;
-use tegula_ir::scalar::{BinOp, Elem, Mode, Scalar};
-use tegula_ir::size::{Dims, Size};
+use crate::bounds::Limits;
+use crate::expr::{Expr, ExprId, Subscripts};
+use crate::graph::ValueId;
+use crate::scalar::{BinOp, Elem, Mode, Scalar};
+use crate::size::{Dims, Size};
 
 use super::Rewriter;
 

@@ -1,8 +1,8 @@
 //! Rewrites of one operation that never change its value.
 
-use tegula_ir::bounds::Limits;
-use tegula_ir::expr::{Expr, ExprId};
-use tegula_ir::scalar::{self, BinOp, Elem, Scalar, UnOp};
+use crate::bounds::Limits;
+use crate::expr::{Expr, ExprId};
+use crate::scalar::{self, BinOp, Elem, Scalar, UnOp};
 
 use super::Rewriter;
 use crate::analysis::Affine;
