@@ -15,16 +15,17 @@ use std::panic::{self, AssertUnwindSafe};
 pub use api::{Compiled, Compiler};
 use rayon::prelude::*;
 pub use settings::{Effort, Objective};
-use tegula_backends::cpu;
+use tegula_backends::{assemble, cpu};
 use tegula_ir::graph::Graph;
 use tegula_ir::kernel::{Kernel, Kernels};
-use tegula_ir::machine::Machine;
+use tegula_ir::machine::{Device, Machine};
 use tegula_ir::schedule::Schedule;
 use tegula_ir::strip;
 use tegula_ir::target::Isa;
 use tegula_lang::{Diagnostic, Diagnostics};
-use tegula_passes::schedule::{Options, Problem, Scheduled};
+use tegula_passes::schedule::{Devices, Options, Problem, Scheduled};
 use tegula_passes::{lower, schedule, simplify};
+use tegula_plan::Section;
 
 use crate::{Error, Result};
 
@@ -42,10 +43,24 @@ pub struct Planned {
     pub schedule: Schedule,
     pub kernels: Kernels,
     pub warnings: Diagnostics,
+    /// If it uses a GPU, the same pipeline with none.
+    pub fallback: Option<Box<Planned>>,
 }
 
-/// From the front end's graph to kernels and a schedule.
-pub fn plan(mut graph: Graph, machine: Machine, isa: Isa, options: &Options) -> Result<Planned> {
+/// From the front end's graph to kernels and a schedule, and to a second without a GPU if that has one.
+pub fn plan(graph: Graph, machine: Machine, isa: Isa, options: &Options) -> Result<Planned> {
+    let spare = machine.devices.values().any(Device::is_gpu).then(|| graph.clone());
+    let mut planned = run_passes(graph, machine, isa, options)?;
+    if let Some(graph) = spare.filter(|_| planned.schedule.uses_gpu(&planned.machine)) {
+        let options = Options { devices: Devices::Cpu, standby: true, ..*options };
+        let mut fallback = run_passes(graph, planned.machine.clone(), isa, &options)?;
+        planned.warnings.list.append(&mut fallback.warnings.list);
+        planned.fallback = Some(Box::new(fallback));
+    }
+    Ok(planned)
+}
+
+fn run_passes(mut graph: Graph, machine: Machine, isa: Isa, options: &Options) -> Result<Planned> {
     simplify::simplify(&mut graph, isa);
     verify("simplifying", || graph.verify())?;
     let scheduled = schedule::schedule(&mut graph, &machine, isa, options);
@@ -54,7 +69,7 @@ pub fn plan(mut graph: Graph, machine: Machine, isa: Isa, options: &Options) -> 
     let Scheduled { schedule, kernels, warnings } = scheduled
         .map_err(|problem| Error::program(diagnostics(vec![diagnostic(Diagnostic::error, problem)])))?;
     let warnings = diagnostics(warnings.into_iter().map(|w| diagnostic(Diagnostic::warning, w)).collect());
-    Ok(Planned { graph, machine, isa, schedule, kernels, warnings })
+    Ok(Planned { graph, machine, isa, schedule, kernels, warnings, fallback: None })
 }
 
 impl Planned {
@@ -77,6 +92,18 @@ impl Planned {
             Some(pool) => pool.install(|| kernels.par_iter().map(code).collect()),
             None => kernels.iter().map(code).collect(),
         }
+    }
+
+    /// Its part of a plan, and its fallback's. `generate` gives the machine code of either.
+    pub fn sections(&self, generate: &dyn Fn(&Planned) -> Result<Vec<Vec<u8>>>) -> Result<Vec<Section>> {
+        let Planned { graph, machine, isa, schedule, kernels, .. } = self;
+        let shaders = Vec::new();
+        let mut own = assemble::section(graph, machine, schedule, kernels, &generate(self)?, shaders, *isa);
+        let Some(fallback) = self.fallback.as_ref().filter(|_| own.on_gpu) else { return Ok(vec![own]) };
+        let mut sections = fallback.sections(generate)?;
+        assemble::agree_on_states(&mut own.schedule, &mut sections[0].schedule);
+        sections.push(own);
+        Ok(sections)
     }
 }
 

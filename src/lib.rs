@@ -32,6 +32,7 @@ mod report;
 pub use compiler::{Compiled, Compiler, Effort, Objective};
 pub(crate) use error::Result;
 pub use error::{Error, ErrorKind};
+pub use tegula_runtime::Device;
 
 /// The compiler's stages, for this project's own tests. None of it is stable.
 #[doc(hidden)]

@@ -94,6 +94,7 @@ pub(crate) struct Index<'a> {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Entry<'a> {
     pub isa: Isa,
+    pub on_gpu: bool,
     pub predicted_ns: u64,
     pub arena_bytes: u64,
     pub schedule: Span,

@@ -49,6 +49,7 @@ pub struct Program<'a> {
 #[derive(Clone, Debug)]
 pub struct StoredSection<'a> {
     pub isa: Isa,
+    pub on_gpu: bool,
     pub code: &'a [u8],
     pub constants: &'a [u8],
     pub predicted_ns: u64,
@@ -106,6 +107,7 @@ impl<'a> File<'a> {
         let locate = |entry: Entry<'a>| {
             Ok(StoredSection {
                 isa: entry.isa,
+                on_gpu: entry.on_gpu,
                 code: part(self.bytes, entry.code)?,
                 constants: part(self.bytes, entry.constants)?,
                 schedule: part(self.bytes, entry.schedule)?,

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::gpu;
 use crate::signature::Elem;
 use crate::size::{Dim, Size};
 
@@ -43,6 +44,26 @@ pub enum Home {
     Prepared(u64),
     /// At this offset in the arena of the phase that uses it.
     Temp(u64),
+    /// A temporary on one of [`Schedule::devices`]. Those whose offsets keep them apart must stay apart.
+    Gpu {
+        device: u32,
+        offset: u64,
+    },
+    /// A GPU's copy of a weight, a constant or a prepared buffer, made once for all instances.
+    Resident {
+        device: u32,
+        from: BufferId,
+    },
+}
+
+impl Home {
+    /// The GPU that it is on, if it is not the host's.
+    pub fn gpu(self) -> Option<u32> {
+        match self {
+            Home::Gpu { device, .. } | Home::Resident { device, .. } => Some(device),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,8 +94,22 @@ pub struct Operand {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Operands {
+    /// The call's number in the source, which is the same in every schedule.
+    pub site: u32,
     pub args: Vec<Operand>,
     pub results: Vec<Operand>,
+}
+
+/// One use of a GPU kernel. A buffer that is on the host is sent there and back for it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Launch {
+    /// An index into [`Schedule::gpu_kernels`].
+    pub kernel: u32,
+    /// Its slots: this many arguments, and then its results.
+    pub buffers: Vec<View>,
+    pub args: u32,
+    /// Whether its results are changed in part, and so read as well.
+    pub updates: bool,
 }
 
 /// Appends part of a state to the undo log, before a step overwrites it.
@@ -123,6 +158,9 @@ pub struct Loop {
     pub body: NodeId,
     pub swaps: Vec<Swap>,
     pub max_rounds: u64,
+    /// The GPU that holds its counter, its condition and all that its blocks use, if one does. Those
+    /// blocks then have only dispatches and moves.
+    pub gpu: Option<u32>,
 }
 
 impl Loop {
@@ -152,6 +190,16 @@ pub enum Action {
         from: View,
         to: View,
     },
+    /// Runs a kernel on the node's device, which is a GPU.
+    Dispatch(Box<Launch>),
+    /// A copy to, from or within a GPU. One that `mirrors` is between two homes of one tensor.
+    Move {
+        from: View,
+        to: View,
+        mirrors: bool,
+    },
+    /// Stands for a step that turned out to be needless.
+    Nothing,
     Save(Box<Save>),
     Vote(Box<Vote>),
     /// Calls one of [`Schedule::tasks`], and enters `fallback` if it is missing or fails.
@@ -253,11 +301,28 @@ impl Phase {
         self.actions.iter().any(|action| matches!(action, Action::Vote(_)))
     }
 
+    /// The nodes of the blocks that a node owns.
+    pub fn nested(&self, node: NodeId) -> std::ops::Range<usize> {
+        let owns = !matches!(self.actions[node as usize], Action::Begin)
+            && !self.actions[node as usize].ends_block();
+        node as usize + 1..if owns { self.next[node as usize] as usize } else { 0 }
+    }
+
+    /// The least site of the calls that a node makes, itself or in its blocks.
+    pub fn first_site(&self, node: NodeId) -> Option<u32> {
+        let site = |node: usize| match &self.actions[node] {
+            Action::Call { operands, .. } => Some(operands.site),
+            _ => None,
+        };
+        self.nested(node).chain([node as usize]).filter_map(site).min()
+    }
+
     /// The buffers that one of its actions uses, apart from those of the blocks that it owns.
     pub fn buffers(&self, action: &Action) -> Vec<BufferId> {
         match action {
             Action::Kernel { buffers, .. } => buffers.iter().map(|view| view.buffer).collect(),
-            Action::Copy { from, to } => vec![from.buffer, to.buffer],
+            Action::Dispatch(launch) => launch.buffers.iter().map(|view| view.buffer).collect(),
+            Action::Copy { from, to } | Action::Move { from, to, .. } => vec![from.buffer, to.buffer],
             Action::Save(save) => {
                 save.elements.iter().map(|some| some.0.buffer).chain([save.state.buffer]).collect()
             }
@@ -275,7 +340,9 @@ impl Phase {
                 let swapped = swaps.iter().flat_map(|swap| [swap.current, swap.next]);
                 swapped.chain([start.buffer, end.buffer, counter.buffer]).collect()
             }
-            Action::Begin | Action::Round(_) | Action::End(_) | Action::Finish => Vec::new(),
+            Action::Begin | Action::Nothing | Action::Round(_) | Action::End(_) | Action::Finish => {
+                Vec::new()
+            }
         }
     }
 }
@@ -285,6 +352,10 @@ pub struct Device {
     pub name: String,
     pub kind: String,
     pub workers: u32,
+    /// The name of its memory.
+    pub memory: String,
+    /// A part of the name of the GPU adapter to use.
+    pub adapter: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -297,6 +368,7 @@ pub struct Schedule {
     /// The names of the extern tasks that it calls.
     pub tasks: Vec<String>,
     pub messages: Vec<String>,
+    pub gpu_kernels: Vec<gpu::Kernel>,
     pub prepared_bytes: u64,
     /// Run once per loaded plan.
     pub prepare: Phase,

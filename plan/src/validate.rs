@@ -3,13 +3,15 @@
 //! - Every index is in range, and a dim uses only earlier dims.
 //! - Every buffer lies in the memory that is its home, and every view of a fixed size in its buffer.
 //! - Blocks nest, a node waits only for earlier nodes of its block, and a block's end waits for all.
+//! - Only dispatches, moves and loops on a GPU use a buffer that is on one.
 //! - Nothing writes to an input, a constant or a weight.
 //!
 //! What the machine code does cannot be checked, which is why loading a plan is `unsafe`.
 
 use crate::container::{ALIGNMENT, Origin};
+use crate::gpu;
 use crate::read::StoredSection;
-use crate::schedule::{Action, Home, NodeId, Phase, Schedule, SizeId, View};
+use crate::schedule::{Action, Home, Launch, NodeId, Phase, Schedule, SizeId, View};
 use crate::signature::{Signature, Tensor};
 use crate::size::{Dim, DimDef, Size};
 
@@ -84,14 +86,44 @@ pub(crate) fn schedule(
             Home::Constant(offset) => placed(offset, buffer.bytes, section.constants.len() as u64)?,
             Home::Prepared(offset) => placed(offset, buffer.bytes, schedule.prepared_bytes)?,
             Home::Temp(_) => {}
+            Home::Gpu { device, .. } => drop(entry(&schedule.devices, device)?),
+            Home::Resident { device, from } => {
+                entry(&schedule.devices, device)?;
+                let from = entry(&schedule.buffers, from)?;
+                let is_fixed = matches!(from.home, Home::Weight(_) | Home::Constant(_) | Home::Prepared(_));
+                require(is_fixed && from.bytes == buffer.bytes, "a GPU's copy has no original")?;
+            }
         }
     }
+    require(section.on_gpu || schedule.gpu_kernels.is_empty(), "a CPU's schedule has GPU kernels")?;
     let code_bytes = section.code.len() as u64;
     [&schedule.prepare, &schedule.init, &schedule.main].into_iter().try_for_each(|phase| {
         let checker = PhaseChecker { schedule, phase, code_bytes };
         checker.blocks()?;
-        phase.actions.iter().try_for_each(|action| checker.operands(action))
+        phase
+            .actions
+            .iter()
+            .try_for_each(|action| checker.operands(action).and_then(|()| checker.homes(action)))
     })
+}
+
+fn gpu_kernel(kernel: &gpu::Kernel, slots: usize, dims: &[Dim]) -> Checked {
+    let count = |count: &gpu::Count| count.0.iter().try_for_each(|factor| size(&factor.total, dims));
+    let scratch = |at: &u32| entry(&kernel.scratch, *at).map(drop);
+    for pass in &kernel.passes {
+        count(&pass.rounds).and(pass.unfinished.iter().try_for_each(scratch))?;
+        for dispatch in &pass.dispatches {
+            entry(&kernel.shaders, dispatch.shader)?;
+            require(dispatch.params.len() <= gpu::MOST_PARAMS, "a dispatch has too many parameters")?;
+            dispatch.params.iter().try_for_each(|param| size(param, dims))?;
+            count(&dispatch.workgroups).and(dispatch.zeroed.iter().try_for_each(scratch))?;
+            dispatch.bindings.iter().try_for_each(|binding| match binding.source {
+                gpu::Source::Slot(slot) => require((slot as usize) < slots, "an index is out of range"),
+                gpu::Source::Scratch(at) => scratch(&at),
+            })?;
+        }
+    }
+    Ok(())
 }
 
 struct PhaseChecker<'a> {
@@ -161,8 +193,34 @@ impl PhaseChecker<'_> {
     }
 
     fn write(&self, view: &View) -> Checked {
-        let read_only = matches!(self.read(view)?, Home::Input(_) | Home::Constant(_) | Home::Weight(_));
+        let read_only = matches!(
+            self.read(view)?,
+            Home::Input(_) | Home::Constant(_) | Home::Weight(_) | Home::Resident { .. }
+        );
         require(!read_only, "a step writes to memory that is read-only")
+    }
+
+    fn homes(&self, action: &Action) -> Checked {
+        let of_loop = |repeat: u32| entry(&self.phase.loops, repeat);
+        let on_host = match action {
+            Action::Dispatch(_) | Action::Move { .. } => return Ok(()),
+            Action::Tested { repeat, .. } if of_loop(*repeat)?.gpu.is_some() => return Ok(()),
+            Action::Repeat(repeat) => {
+                let repeat = of_loop(*repeat)?;
+                let counter = repeat.gpu.is_none().then_some(&repeat.counter);
+                [&repeat.start, &repeat.end].into_iter().chain(counter).map(|view| view.buffer).collect()
+            }
+            _ => self.phase.buffers(action),
+        };
+        let is_on_host = |buffer: &u32| self.schedule.buffers[*buffer as usize].home.gpu().is_none();
+        require(on_host.iter().all(is_on_host), "a step on the host uses a GPU's memory")
+    }
+
+    fn launch(&self, Launch { kernel, buffers, args, .. }: &Launch) -> Checked {
+        gpu_kernel(entry(&self.schedule.gpu_kernels, *kernel)?, buffers.len(), &self.schedule.dims)?;
+        (0..).zip(buffers).try_for_each(|(slot, view)| {
+            if slot < *args { self.read(view).map(drop) } else { self.write(view) }
+        })
     }
 
     fn operands(&self, action: &Action) -> Checked {
@@ -173,7 +231,8 @@ impl PhaseChecker<'_> {
                 self.size(*tiles)?;
                 buffers.iter().try_for_each(read)
             }
-            Action::Copy { from, to } => read(from).and(self.write(to)),
+            Action::Dispatch(launch) => self.launch(launch),
+            Action::Copy { from, to } | Action::Move { from, to, .. } => read(from).and(self.write(to)),
             Action::Save(save) => save
                 .elements
                 .iter()
@@ -208,7 +267,7 @@ impl PhaseChecker<'_> {
                 repeat.test.iter().chain([&repeat.body]).try_for_each(|&block| self.block(block))
             }
             Action::Tested { condition, .. } => read(condition),
-            Action::Begin | Action::Round(_) | Action::End(_) | Action::Finish => Ok(()),
+            Action::Begin | Action::Nothing | Action::Round(_) | Action::End(_) | Action::Finish => Ok(()),
         }
     }
 }

@@ -10,6 +10,8 @@ use crate::signature::{Elem, Signature};
 #[derive(Clone, Debug)]
 pub struct Section {
     pub isa: Isa,
+    /// Whether it uses a GPU. Another section of its instruction set then runs the pipeline without one.
+    pub on_gpu: bool,
     pub schedule: Schedule,
     /// Every kernel, each at a multiple of [`ALIGNMENT`].
     pub code: Vec<u8>,
@@ -93,6 +95,7 @@ fn append_sections<'a>(file: &mut Vec<u8>, sections: &'a [Section]) -> Vec<Entry
         let shared = entries.iter().find(|entry| entry.constants.of(file) == Some(&section.constants));
         entries.push(Entry {
             isa: section.isa,
+            on_gpu: section.on_gpu,
             predicted_ns: section.predicted_ns,
             arena_bytes: section.arena_bytes,
             constants: shared.map_or_else(|| append(file, &section.constants), |entry| entry.constants),

@@ -109,6 +109,14 @@ impl Batch {
     ) -> Result<()> {
         binding.bind_inputs(inputs)?;
         binding.bind_outputs(outputs)?;
+        if inputs
+            .iter()
+            .map(|it| &it.raw)
+            .chain(outputs.iter().map(|it| &it.raw))
+            .any(|raw| raw.lent.is_some())
+        {
+            return Err(Error::argument("a tensor in a GPU's buffer cannot be batched"));
+        }
         self.pieces.extend(binding.outputs.iter().map(|slot| (slot.argument, slot.bytes)));
         let slots = binding.inputs.iter().chain(&binding.outputs).enumerate();
         for ((at, slot), (joined, pages)) in slots.zip(self.tensors.iter_mut().zip(&self.staging.0)) {

@@ -39,7 +39,7 @@ pub(crate) fn dims_at_bounds(dims: &[Dim]) -> Vec<i64> {
 }
 
 /// Computes the derived dims, and gives its bound to any other that is unset.
-fn complete(dims: &[Dim], values: &mut [i64]) {
+pub(crate) fn complete(dims: &[Dim], values: &mut [i64]) {
     for (at, dim) in dims.iter().enumerate() {
         values[at] = match &dim.def {
             DimDef::Given(_) if values[at] == UNSET => dim.max,

@@ -10,6 +10,18 @@ use crate::tensor::{Input, Output};
 
 pub(crate) type Task = Arc<dyn Fn(&mut Call) -> Result<(), TaskError> + Send + Sync>;
 
+/// What a task fails with to have its body run, and no warning given.
+#[derive(Debug)]
+pub(crate) struct Declined;
+
+impl std::fmt::Display for Declined {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("declined")
+    }
+}
+
+impl std::error::Error for Declined {}
+
 /// One call of an extern task: its arguments and its results, by their position in the declaration.
 ///
 /// A result named like a parameter arrives holding that argument, and is how the argument is read.

@@ -26,6 +26,9 @@ pub enum ErrorKind {
     Extern,
     /// The system refused memory.
     Memory,
+    /// A GPU or a driver is missing, out of memory, lost or hung. Where the CPU takes over, this is a
+    /// [warning](crate::Instance::warnings).
+    Device,
     /// The run was stopped by its [`CancelToken`](crate::CancelToken).
     Cancelled,
     /// The run was stopped by its time-out.

@@ -12,6 +12,7 @@ use crate::call::Call;
 use crate::cancel::CancelToken;
 use crate::error::{Error, Result, TaskError};
 use crate::frame::{Event, Flip};
+use crate::gpu::Route;
 use crate::plan::{Plan, Stage};
 use crate::runner::Runner;
 use crate::runtime::Runtime;
@@ -45,28 +46,40 @@ pub struct Instance {
 /// All that one run in flight needs, but the state.
 pub(crate) struct Seat {
     pub binding: Binding,
+    /// Of the CPU's schedule. It holds the options and addresses for the GPU's too.
     pub runner: Runner,
     pub staging: Staging,
+    route: Option<Box<Route>>,
     /// Each buffer that holds an input or an output.
     ports: Vec<(u32, Home)>,
 }
 
 impl Seat {
-    fn new(plan: &Plan, runtime: &Runtime) -> Result<Seat> {
+    fn new(plan: &Plan, runtime: &Runtime, like: Option<&Route>) -> Result<Seat> {
+        let runner = Runner::new(plan, Stage::Main, plan.prepared(runtime)?, runtime)?;
         let homes = (0..).zip(plan.schedule().buffers.iter().map(|buffer| buffer.home));
         Ok(Seat {
             binding: Binding::new(plan),
             staging: Staging::default(),
-            runner: Runner::new(plan, Stage::Main, plan.prepared(runtime)?, runtime)?,
+            route: Route::new(&runner, like)?,
+            runner,
             ports: homes.filter(|(_, home)| matches!(home, Home::Input(_) | Home::Output(_))).collect(),
         })
     }
 
     /// Another, with the same extern tasks and options.
     pub fn duplicate(&self) -> Result<Seat> {
-        let mut seat = Seat::new(self.runner.frame.plan(), self.runner.runtime())?;
+        let mut seat = Seat::new(self.runner.frame.plan(), self.runner.runtime(), self.route.as_deref())?;
         seat.runner.copy_options(&self.runner);
         Ok(seat)
+    }
+
+    pub fn trace(&self) -> Vec<Event> {
+        self.route.as_ref().map_or_else(|| self.runner.frame.trace(), |route| route.trace(&self.runner))
+    }
+
+    pub fn used_gpu(&self) -> bool {
+        self.route.as_ref().is_some_and(|route| route.used_gpu())
     }
 
     /// Checks the arguments, and runs on them.
@@ -78,6 +91,7 @@ impl Seat {
         self.binding.bind_inputs(inputs)?;
         self.binding.bind_outputs(outputs)?;
         self.runner.set_dims(&self.binding.dims);
+        let mut is_routed = self.route.is_some();
         for &(buffer, home) in &self.ports {
             let raw = match home {
                 Home::Input(input) => &inputs[self.binding.inputs[input as usize].argument].raw,
@@ -85,9 +99,17 @@ impl Seat {
                 _ => continue,
             };
             self.runner.frame.set_address(buffer, raw.data);
+            is_routed |= raw.lent.is_some();
         }
         // SAFETY: every input and output is borrowed, and has the length that these dims give it.
-        let result = unsafe { self.runner.run() };
+        let result = unsafe {
+            match is_routed {
+                true => {
+                    Route::run(self.route.as_deref_mut(), &mut self.runner, &self.binding, inputs, outputs)
+                }
+                false => self.runner.run(),
+            }
+        };
         for &output in &self.runner.frame.plan().0.untidy_outputs {
             let slot = &self.binding.outputs[output];
             outputs[slot.argument].tidy_bools(slot.bytes);
@@ -98,9 +120,9 @@ impl Seat {
 
 impl Instance {
     /// Allocates all that runs will need, and gives each state its first value. A plan's first
-    /// instance also prepares its weights.
+    /// instance also prepares its weights, and sends them and its shaders to any GPU that it uses.
     pub fn new(plan: &Plan, runtime: &Runtime) -> Result<Instance> {
-        let mut instance = Instance { seat: Seat::new(plan, runtime)?, states: States::new(plan)? };
+        let mut instance = Instance { seat: Seat::new(plan, runtime, None)?, states: States::new(plan)? };
         instance.reset_state()?;
         Ok(instance)
     }
@@ -110,7 +132,8 @@ impl Instance {
         self.seat.runner.frame.plan()
     }
 
-    /// Runs the pipeline once, on this thread and the runtime's. It copies no input and allocates nothing.
+    /// Runs the pipeline once, on this thread and the runtime's. On the CPU it copies no input and
+    /// allocates nothing.
     ///
     /// Each input and output must be given once, by name or by position. If the run fails, the state
     /// is as it was, and the outputs hold nothing of use.
@@ -178,9 +201,20 @@ impl Instance {
     }
 
     /// What went wrong in the latest run without failing it: extern tasks whose bodies ran in their
-    /// place, outvoted copies, and missed deadlines. Only the first 64 are kept.
+    /// place, outvoted copies, missed deadlines, and a GPU that has just been given up for the CPU. Only
+    /// the first 64 are kept.
     pub fn warnings(&self) -> &[Error] {
         self.seat.runner.warnings()
+    }
+
+    /// Whether the latest run's results came from a schedule with steps on a GPU.
+    pub fn used_gpu(&self) -> bool {
+        self.seat.used_gpu()
+    }
+
+    /// Limits its runs to a share of each GPU's time, from 0.01 to 1, by resting between submissions.
+    pub fn set_gpu_share(&mut self, share: f64) {
+        self.seat.route.iter_mut().for_each(|route| route.set_share(share.max(0.01)));
     }
 
     /// Sets its priority among the instances of its runtime; the default is 0. Workers leave a run
@@ -239,12 +273,15 @@ impl Instance {
     /// Each piece of work of the latest run, in the order in which they started. A worker keeps its
     /// first million.
     pub fn trace(&self) -> Vec<Event> {
-        self.seat.runner.frame.trace()
+        self.seat.trace()
     }
 
-    /// The memory that it holds for a run's temporaries.
+    /// The host's memory that it holds for a run's temporaries.
     pub fn arena_bytes(&self) -> u64 {
-        self.plan().phase(Stage::Main).arena_bytes
+        let plans = [self.plan()]
+            .into_iter()
+            .chain(self.plan().0.on_gpu.as_ref().filter(|_| self.seat.route.is_some()));
+        plans.map(|plan| plan.phase(Stage::Main).arena_bytes).sum()
     }
 
     /// The memory that it holds as scratch, for all workers together.

@@ -5,6 +5,7 @@
 //! | [`Runtime`] | the worker threads, shared by any number of plans |
 //! | [`Plan`] | a loaded `.tgp` file: machine code and weights, immutable and shared |
 //! | [`Instance`] | one user of a plan, with its own state and temporaries |
+//! | [`Driver`] | a shared library that runs extern tasks on another device |
 //! | [`Input`], [`Output`] | borrowed tensors, which a run never copies |
 //!
 //! ```no_run
@@ -23,6 +24,9 @@
 //! # }
 //! ```
 //!
+//! With the feature `gpu`, a plan's steps for a GPU run there, through wgpu. Without it, or without a
+//! GPU, the plan runs on the CPU.
+//!
 //! A plan compiled by `build.rs` is embedded with [`include_plan!`], which needs no `unsafe`.
 
 #![warn(missing_docs)]
@@ -32,15 +36,20 @@ mod binding;
 mod call;
 mod cancel;
 mod cpu;
+mod devices;
+mod driver;
 mod error;
 mod executor;
 mod frame;
+#[cfg_attr(not(feature = "gpu"), path = "gpu/absent.rs")]
+mod gpu;
 mod instance;
 mod loader;
 mod memory;
 mod numa;
 mod plan;
 mod pool;
+mod queues;
 mod runner;
 mod runtime;
 mod signature;
@@ -53,8 +62,12 @@ mod waves;
 
 pub use call::Call;
 pub use cancel::CancelToken;
+pub use devices::{Device, GpuFault};
+pub use driver::Driver;
 pub use error::{Error, ErrorKind, Result, TaskError};
 pub use frame::Event;
+#[cfg(feature = "gpu")]
+pub use gpu::{Adapter, GpuRates, adapters, measure_gpu, panic_is_gpu_loss};
 pub use half::{bf16, f16};
 pub use instance::Instance;
 pub use loader::Loader;
@@ -64,6 +77,9 @@ pub use signature::{Axis, DimInfo, ExternInfo, Signature, TensorInfo};
 pub use stream::Turn;
 pub use tegula_plan::Elem;
 pub use tensor::{Element, Input, Output};
+/// The version of wgpu whose devices and buffers a runtime takes.
+#[cfg(feature = "gpu")]
+pub use wgpu;
 
 /// Declares a module that holds a plan compiled by `build.rs`, and its typed bindings.
 ///

@@ -1,6 +1,7 @@
 //! Turns the bytes of a `.tgp` file into a [`Plan`].
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{fs, io, slice};
 
 use memmap2::Mmap;
@@ -87,23 +88,41 @@ impl Loader {
     fn load(&self, bytes: Bytes, folder: Option<&Path>) -> Result<Plan> {
         let file = File::parse(bytes.get()).map_err(refused)?;
         let program = file.program().map_err(refused)?;
-        let section = self.choose(&program.sections)?;
-        let schedule = file.schedule(&program, section).map_err(refused)?;
+        let on_cpu = self.choose(&program.sections)?;
+        let on_gpu = program.sections.iter().find(|section| section.on_gpu && section.isa == on_cpu.isa);
+        let schedules = [Some(on_cpu), on_gpu.filter(|_| cfg!(feature = "gpu"))].into_iter().flatten();
+        let schedules =
+            schedules.map(|section| Ok((section, file.schedule(&program, section).map_err(refused)?)));
+        let schedules = schedules.collect::<Result<Vec<_>>>()?;
         let beside = self.weights_beside(&file, folder)?;
         let store = beside.as_ref().map(Bytes::get).or(file.weights).unwrap_or_default();
-        Ok(Plan::new(Parts {
-            isa: section.isa,
-            code: cpu::executable(section.code)?,
-            constants: section.constants.as_ptr(),
-            weights: file.origin.weights.iter().map(|w| store[w.span.offset as usize..].as_ptr()).collect(),
-            signature: program.signature,
-            schedule,
-            _owners: [Some(bytes), beside],
-        }))
+        let mut all = Vec::new();
+        for (section, schedule) in schedules {
+            all.push(Parts {
+                isa: section.isa,
+                code: cpu::executable(section.code)?,
+                constants: section.constants.as_ptr(),
+                weights: file
+                    .origin
+                    .weights
+                    .iter()
+                    .map(|w| store[w.span.offset as usize..].as_ptr())
+                    .collect(),
+                signature: program.signature.clone(),
+                schedule,
+                has_gpu_schedule: on_gpu.is_some() && !section.on_gpu,
+                _owners: Arc::default(),
+            });
+        }
+        let owners = Arc::new([Some(bytes), beside]);
+        let wrap = |inner, parts| Some(Plan::new(Parts { _owners: owners.clone(), ..parts }, inner));
+        Ok(all.into_iter().rfold(None, wrap).expect("a section was chosen"))
     }
 
     fn choose<'a>(&self, sections: &'a [StoredSection<'a>]) -> Result<&'a StoredSection<'a>> {
-        let wanted = |section: &&StoredSection| self.isa.as_ref().is_none_or(|isa| isa == section.isa.name());
+        let wanted = |section: &&StoredSection| {
+            !section.on_gpu && self.isa.as_ref().is_none_or(|isa| isa == section.isa.name())
+        };
         let runnable = sections.iter().filter(wanted).filter(|section| cpu::lacks(section.isa).is_empty());
         runnable.max_by_key(|section| section.isa).ok_or_else(|| {
             let message = match sections.iter().filter(wanted).map(|section| section.isa).min() {
@@ -116,7 +135,7 @@ impl Loader {
                 None => format!(
                     "the plan has no `{}` code; it was built for {}",
                     self.isa.as_deref().unwrap_or("machine"),
-                    sections.iter().map(|section| section.isa.name()).collect::<Vec<_>>().join(", ")
+                    sections.iter().filter(|section| !section.on_gpu).map(|section| section.isa.name()).collect::<Vec<_>>().join(", ")
                 ),
             };
             Error::new(ErrorKind::Unsupported, message)

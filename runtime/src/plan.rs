@@ -30,11 +30,13 @@ pub(crate) struct Parts {
     pub isa: Isa,
     pub signature: tegula_plan::Signature,
     pub schedule: Schedule,
+    /// Whether the file has a schedule that uses a GPU, and this is the one that does not.
+    pub has_gpu_schedule: bool,
     pub code: Mmap,
     pub constants: *const u8,
     pub weights: Vec<*const u8>,
     /// What `constants` and `weights` point into.
-    pub _owners: [Option<Bytes>; 2],
+    pub _owners: Arc<[Option<Bytes>; 2]>,
 }
 
 // SAFETY: its pointers are to bytes that it owns and that never change.
@@ -45,8 +47,12 @@ unsafe impl Sync for Parts {}
 pub(crate) struct Loaded {
     pub parts: Parts,
     pub signature: Signature,
-    /// The `bool` outputs that something other than a kernel writes, and may leave other bytes in.
+    /// The `bool` outputs that something other than a CPU kernel writes, and may leave other bytes in.
     pub untidy_outputs: Vec<usize>,
+    /// The same pipeline with steps on a GPU. This plan, which has none, is its fallback.
+    pub on_gpu: Option<Plan>,
+    #[cfg(feature = "gpu")]
+    pub programs: crate::gpu::Programs,
     /// What `prepare` made, once it has run.
     prepared: Mutex<Option<Arc<Pages>>>,
 }
@@ -101,12 +107,27 @@ impl Plan {
         self.0.parts.isa.name()
     }
 
-    pub(crate) fn new(parts: Parts) -> Plan {
-        let (signature, untidy_outputs) = (Signature::of(&parts.signature), untidy_outputs(&parts));
-        Plan(Arc::new(Loaded { parts, signature, untidy_outputs, prepared: Mutex::new(None) }))
+    pub(crate) fn new(parts: Parts, on_gpu: Option<Plan>) -> Plan {
+        let mut untidy_outputs = untidy_outputs(&parts);
+        untidy_outputs.extend(on_gpu.iter().flat_map(|plan| &plan.0.untidy_outputs));
+        Plan(Arc::new(Loaded {
+            signature: Signature::of(&parts.signature),
+            parts,
+            untidy_outputs,
+            on_gpu,
+            #[cfg(feature = "gpu")]
+            programs: Default::default(),
+            prepared: Mutex::new(None),
+        }))
     }
 
-    /// What it executes, for Tegula's own tools.
+    /// What it executes when it uses a GPU, for Tegula's own tools.
+    #[doc(hidden)]
+    pub fn gpu_schedule(&self) -> Option<&Schedule> {
+        self.0.on_gpu.as_ref().map(Plan::schedule)
+    }
+
+    /// What it executes on the CPU alone, for Tegula's own tools.
     #[doc(hidden)]
     #[inline]
     pub fn schedule(&self) -> &Schedule {
@@ -144,7 +165,8 @@ fn untidy_outputs(parts: &Parts) -> Vec<usize> {
         main.loops.iter().flat_map(|l| &l.swaps).flat_map(|s| [s.current, s.next]).collect();
     for action in &main.actions {
         match action {
-            Action::Copy { to, .. } => written.push(to.buffer),
+            Action::Copy { to, .. } | Action::Move { to, .. } => written.push(to.buffer),
+            Action::Dispatch(launch) => written.extend(launch.buffers.iter().map(|view| view.buffer)),
             Action::Call { operands, .. } => written.extend(operands.results.iter().map(|r| r.view.buffer)),
             _ => {}
         }

@@ -13,8 +13,9 @@ use crate::frame::{Flip, Frame};
 use crate::memory::Pages;
 use crate::plan::{Plan, Stage};
 use crate::pool::Pool;
+use crate::queues::Queues;
 use crate::runtime::{Policy, Runtime};
-use crate::stream::sequence;
+use crate::stream::{Pass, sequence};
 use crate::tuning::{Aim, Tuning};
 use crate::waves::Waves;
 
@@ -49,20 +50,25 @@ pub(crate) struct Runner {
 struct Team {
     executor: Option<Executor>,
     waves: Option<Waves>,
+    queues: Option<Queues>,
     pool: Arc<Pool>,
 }
 
 impl Drop for Team {
     fn drop(&mut self) {
         if self.pool.is_inherited() {
-            std::mem::forget((self.executor.take(), self.waves.take()));
+            std::mem::forget((self.executor.take(), self.waves.take(), self.queues.take()));
         }
     }
 }
 
 impl Runner {
     pub fn new(plan: &Plan, stage: Stage, prepared: Arc<Pages>, runtime: &Runtime) -> Result<Runner> {
-        let lanes = if plan.phase(stage).nodes.len() <= MOST_NODES { runtime.threads() } else { 1 };
+        let actions = &plan.phase(stage).actions;
+        // Recording a GPU's commands is work for one thread.
+        let is_gpus_alone = actions.iter().any(|action| matches!(action, Action::Dispatch(_)))
+            && !actions.iter().any(|action| matches!(action, Action::Kernel { .. } | Action::Call { .. }));
+        let lanes = if actions.len() <= MOST_NODES && !is_gpus_alone { runtime.threads() } else { 1 };
         let frame = Frame::new(plan, stage, prepared, lanes)?;
         let mut runner = Runner {
             tuning: Tuning::new(&frame),
@@ -91,6 +97,10 @@ impl Runner {
         &self.warnings
     }
 
+    pub fn warnings_mut(&mut self) -> &mut Vec<Error> {
+        &mut self.warnings
+    }
+
     pub fn set_priority(&mut self, priority: i32) {
         (self.priority, self.team, self.aim) = (priority, None, None);
     }
@@ -101,12 +111,28 @@ impl Runner {
 
     /// Takes another's extern tasks, its share of the workers, and what it watches for.
     pub fn copy_options(&mut self, other: &Runner) {
-        self.frame.copy_options(&other.frame);
-        (self.priority, self.lanes, self.team, self.aim) = (other.priority, other.lanes, None, None);
+        if self.frame.copy_options(&other.frame) {
+            self.team = None;
+            self.forget();
+        }
+        let lanes = other.lanes.min(self.frame.lanes());
+        if (self.priority, self.lanes) != (other.priority, lanes) {
+            (self.priority, self.lanes, self.team, self.aim) = (other.priority, lanes, None, None);
+        }
+    }
+
+    /// Gives its runs a place in a stream.
+    pub fn set_pass(&mut self, pass: Option<Pass>) {
+        if pass.is_some() && self.sequence.is_none() {
+            (self.team, self.aim) = (None, None);
+        }
+        self.frame.watch.pass = pass;
     }
 
     pub fn supply(&mut self, name: &str, task: Task) {
         self.frame.supply(name, task);
+        // Its calls may now need a queue.
+        self.team = None;
         self.forget();
     }
 
@@ -176,9 +202,14 @@ impl Runner {
             self.sequence = Some(sequence(self.frame.phase(), pass, &mut self.edges(false)));
         }
         let aim = self.aim();
-        let (mut executor, waves) =
-            self.team.as_mut().map_or((None, None), |team| (team.executor.as_mut(), team.waves.as_mut()));
+        let (mut executor, waves, queues) = match &mut self.team {
+            Some(team) => (team.executor.as_mut(), team.waves.as_mut(), team.queues.as_ref()),
+            None => (None, None, None),
+        };
         let by_steps = self.tuning.tune(&mut self.frame, executor.as_deref_mut(), aim);
+        if let Some((queues, executor)) = queues.zip(executor.as_deref_mut()) {
+            queues.claim(&self.frame, &self.tuning, executor);
+        }
         let by_waves = waves.map_or(f64::INFINITY, |waves| waves.tune(&self.tuning, aim));
         self.in_waves = by_waves < by_steps;
         // Redundant copies are on different workers for safety, however short they are.
@@ -188,8 +219,11 @@ impl Runner {
         match executor {
             None if shared || self.priority > 0 => {
                 let (pool, shape) = (self.runtime.pool()?, self.shape());
-                let executor = Some(Executor::new(&shape, pool.crew.clone()));
-                self.team = Some(Team { executor, waves: Waves::new(&self.frame, &shape, &pool.crew), pool });
+                let executor = Executor::new(&shape, pool.crew.clone());
+                let may_start = self.lanes > 1 && !self.runtime.borrows_threads();
+                let queues = may_start.then(|| Queues::start(&self.frame, &executor)).flatten();
+                let waves = Waves::new(&self.frame, &shape, &pool.crew);
+                self.team = Some(Team { executor: Some(executor), waves, queues, pool });
                 return self.tune();
             }
             Some(executor) if shared && self.runtime.policy() == Policy::Dynamic => {

@@ -4,7 +4,9 @@ use std::str::FromStr;
 use std::sync::{Arc, OnceLock};
 use std::{env, fmt, thread};
 
+use crate::devices::{Device, GpuOptions};
 use crate::error::{Error, Result};
+use crate::gpu::Gpus;
 use crate::pool::{self, Pool, Threads};
 
 /// More threads than this are never started.
@@ -72,6 +74,7 @@ struct Shared {
     policy: Policy,
     history: bool,
     first: Generation,
+    gpus: Gpus,
 }
 
 /// The pool of one process. A child of `fork` adds a link, and takes no lock that its parent might hold.
@@ -94,6 +97,7 @@ pub struct RuntimeBuilder {
     count: Option<usize>,
     policy: Option<Policy>,
     no_history: bool,
+    pub(crate) gpu: GpuOptions,
     threads: Threads,
 }
 
@@ -115,6 +119,19 @@ impl Runtime {
 
     pub(crate) fn history(&self) -> bool {
         self.0.history
+    }
+
+    /// Whether its plans may use a GPU.
+    pub fn device(&self) -> Device {
+        self.0.gpus.options.choice
+    }
+
+    pub(crate) fn borrows_threads(&self) -> bool {
+        self.0.threads.lender.is_some()
+    }
+
+    pub(crate) fn gpus(&self) -> &Gpus {
+        &self.0.gpus
     }
 
     /// This process's workers, which start now if they have not yet.
@@ -202,11 +219,12 @@ impl RuntimeBuilder {
             policy: self.policy.or_else(|| setting("TG_POLICY")).unwrap_or_default(),
             history: !self.no_history,
             first: Generation::new(),
+            gpus: Gpus::new(self.gpu),
         }))
     }
 }
 
-fn setting<T: FromStr>(variable: &str) -> Option<T> {
+pub(crate) fn setting<T: FromStr>(variable: &str) -> Option<T> {
     env::var(variable).ok()?.parse().ok()
 }
 

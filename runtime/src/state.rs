@@ -74,7 +74,10 @@ impl States {
             return Ok(());
         }
         let mut runner = Runner::new(&self.plan, Stage::Init, prepared, runtime)?;
-        self.attach(&runner.frame);
+        // A state that `main` updates in a copy is filled under the name of that copy.
+        for &(buffer, state, _) in &self.buffers {
+            runner.frame.set_address(buffer, self.pages.at(self.entries[state].offsets[0]));
+        }
         // SAFETY: `init` uses no input or output, and the states are borrowed mutably.
         unsafe { runner.run() }
     }
@@ -110,6 +113,7 @@ impl States {
         let (entry, raw) = (&self.entries[at], &value.raw);
         let error = match raw.shape {
             _ if raw.elem != entry.elem => raw.mismatch(entry.elem),
+            _ if raw.lent.is_some() => Error::argument("a state's value must be on the host"),
             _ if value.pitch.is_some() => Error::argument("a state's value cannot have a pitch"),
             Some(shape) if shape != entry.shape => wrong_shape(&entry.shape, shape),
             _ if raw.bytes != entry.bytes => wrong_length(raw, entry.bytes, &entry.shape),

@@ -7,6 +7,7 @@ use half::{bf16, f16};
 use tegula_plan::Elem;
 
 use crate::error::{Error, Result};
+use crate::gpu::Lent;
 
 /// A Rust type that a tensor's elements can have.
 pub trait Element: Copy + Send + Sync + 'static + sealed::Sealed {
@@ -39,6 +40,8 @@ pub(crate) struct Raw<'a> {
     pub bytes: usize,
     pub name: Option<&'a str>,
     pub shape: Option<&'a [usize]>,
+    /// Where its bytes are, if they are on a GPU. `data` then points to none.
+    pub lent: Option<Lent<'a>>,
 }
 
 // SAFETY: it stands for a reference to a slice of plain numbers, and its wrappers say which kind.
@@ -48,10 +51,25 @@ unsafe impl Sync for Raw<'_> {}
 
 impl Raw<'_> {
     #[inline]
-    fn new(elem: Elem, data: *mut u8, bytes: usize) -> Self {
+    pub fn new(elem: Elem, data: *mut u8, bytes: usize) -> Self {
         // An empty buffer may come with any address, null included.
         let data = if bytes == 0 { std::ptr::dangling_mut::<u64>().cast() } else { data };
-        Raw { elem, data, bytes, name: None, shape: None }
+        Raw { elem, data, bytes, name: None, shape: None, lent: None }
+    }
+
+    /// How many bytes are at `data`.
+    #[inline]
+    fn host_bytes(&self) -> usize {
+        if self.lent.is_some() { 0 } else { self.bytes }
+    }
+
+    /// Fails unless the host can use it as elements of this type.
+    #[inline]
+    pub fn check(&self, elem: Elem) -> Result<()> {
+        if self.lent.is_some() {
+            return Err(Error::argument("the tensor is in a GPU's buffer, and is needed on the host"));
+        }
+        if self.holds(elem) { Ok(()) } else { Err(self.mismatch(elem)) }
     }
 
     /// Whether it is whole, aligned elements of this type.
@@ -146,19 +164,17 @@ impl<'a> Input<'a> {
         self.raw.shape.unwrap_or_default()
     }
 
-    /// Its bytes.
+    /// Its bytes, or none if they are on a GPU.
     #[inline]
     pub fn bytes(&self) -> &'a [u8] {
         // SAFETY: every constructor borrows these bytes for 'a.
-        unsafe { slice::from_raw_parts(self.raw.data, self.raw.bytes) }
+        unsafe { slice::from_raw_parts(self.raw.data, self.raw.host_bytes()) }
     }
 
     /// Its elements. Fails if they are not `T`s.
     #[inline]
     pub fn as_slice<T: Element>(&self) -> Result<&'a [T]> {
-        if !self.raw.holds(T::ELEM) {
-            return Err(self.raw.mismatch(T::ELEM));
-        }
+        self.raw.check(T::ELEM)?;
         if T::ELEM == Elem::Bool && self.bytes().iter().any(|&byte| byte > 1) {
             return Err(Error::argument("a bool is neither 0 nor 1; read the tensor as bytes"));
         }
@@ -207,7 +223,12 @@ impl<'a> Output<'a> {
     /// another argument of the run included, may use them.
     #[inline]
     pub unsafe fn from_raw(elem: Elem, data: *mut u8, bytes: usize) -> Output<'a> {
-        Output { raw: Raw::new(elem, data, bytes), borrow: PhantomData }
+        Output::of(Raw::new(elem, data, bytes))
+    }
+
+    #[inline]
+    pub(crate) fn of(raw: Raw<'a>) -> Output<'a> {
+        Output { raw, borrow: PhantomData }
     }
 
     /// Says which of the plan's outputs this is. Without a name, its position in the list says.
@@ -229,15 +250,13 @@ impl<'a> Output<'a> {
 
     /// The address and length of its bytes, for code in another language to fill.
     pub fn as_mut_ptr(&mut self) -> *mut [u8] {
-        std::ptr::slice_from_raw_parts_mut(self.raw.data, self.raw.bytes)
+        std::ptr::slice_from_raw_parts_mut(self.raw.data, self.raw.host_bytes())
     }
 
     /// Its elements. Fails if they are not `T`s.
     #[inline]
     pub fn into_slice<T: Element>(mut self) -> Result<&'a mut [T]> {
-        if !self.raw.holds(T::ELEM) {
-            return Err(self.raw.mismatch(T::ELEM));
-        }
+        self.raw.check(T::ELEM)?;
         if T::ELEM == Elem::Bool {
             self.tidy_bools(self.raw.bytes);
         }
@@ -249,6 +268,6 @@ impl<'a> Output<'a> {
     pub(crate) fn tidy_bools(&mut self, bytes: usize) {
         // SAFETY: every constructor borrows these bytes mutably.
         let all = unsafe { &mut *self.as_mut_ptr() };
-        all[..bytes].iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        all.iter_mut().take(bytes).for_each(|byte| *byte = u8::from(*byte != 0));
     }
 }

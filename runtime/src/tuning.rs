@@ -92,7 +92,7 @@ impl Tuning {
                 Action::Copy { from, .. } => frame.bytes(from).min(COPY_TILE as usize) as f64 / 16.0,
                 Action::Vote(_) => planned / frame.tiles(action).unwrap_or(1).max(1) as f64,
                 Action::Call { .. } => planned.max(UNKNOWN_CALL),
-                Action::Save(_) => planned,
+                Action::Save(_) | Action::Move { .. } => planned,
                 _ => 0.0,
             };
             Cost { predicted, samples: UNSAMPLED }
@@ -125,6 +125,11 @@ impl Tuning {
     /// The time of a run on one thread, as of the latest [`tune`](Tuning::tune).
     pub fn work(&self) -> f64 {
         self.rests[0].work
+    }
+
+    /// The time of a node and its blocks on one thread, as of the same.
+    pub fn work_of(&self, node: NodeId) -> f64 {
+        self.works[node as usize]
     }
 
     /// Whether a run that takes this long when it is shared is worth sharing at all.

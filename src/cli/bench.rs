@@ -48,6 +48,7 @@ struct Figures {
     pipeline: String,
     isa: String,
     threads: usize,
+    used_gpu: bool,
     runs: usize,
     compile_ms: f64,
     load_ms: f64,
@@ -116,7 +117,11 @@ pub fn run(args: Args) -> Result<()> {
             Some(recipe) => Some(recipe.unit()?.plan(isa::named(&figures.isa, std::env::consts::ARCH)?)?),
             None => native.planned.take(),
         };
-        if let Some(planned) = planned {
+        figures.used_gpu = native.instance.used_gpu();
+        if let Some(mut planned) = planned {
+            if let Some(fallback) = planned.fallback.take_if(|_| !figures.used_gpu) {
+                planned = *fallback;
+            }
             figures.predicted_ms = planned.schedule.main.block.makespan_ns() as f64 / 1e6;
             figures.kernels = time_kernels(native, &planned, budget / 5)?;
         }
@@ -159,6 +164,9 @@ fn time_kernels(native: &mut Native, planned: &Planned, budget: Duration) -> Res
     for _ in 0..MOST_TRACED_RUNS {
         native.run(&mut || false)?;
         let mut events = native.instance.trace();
+        // Those of the plan's other schedule are numbered apart.
+        let is_fallback = planned.fallback.is_none() && native.plan.gpu_schedule().is_some();
+        events.retain(|event| event.fallback == is_fallback);
         events.sort_by_key(|event| (event.step, event.start));
         for events in events.chunk_by(|a, b| a.step == b.step) {
             let took = covered(events);
@@ -193,10 +201,11 @@ fn time_kernels(native: &mut Native, planned: &Planned, budget: Duration) -> Res
 
 /// The roofline: the least milliseconds for this work, and what sets them.
 fn limit(device: &Device, threads: usize, work: Work) -> (f64, &'static str) {
-    let workers = threads.min(device.workers as usize) as f64;
+    let workers =
+        f64::from(if device.is_gpu() { device.workers } else { device.workers.min(threads as u32) });
     let [first, second, third] = device.cache_bytes.map(|bytes| bytes as f64);
     let level = [first * workers, second * workers, third].iter().position(|&held| work.bytes as f64 <= held);
-    let rate = match level {
+    let rate = match level.filter(|_| !device.is_gpu()) {
         Some(level) => device.cache_rates()[level] * workers,
         None => device.worker_gb_per_s.map_or(device.gb_per_s, |one| device.gb_per_s.min(one * workers)),
     };
@@ -227,8 +236,9 @@ fn time(ms: f64) -> String {
 impl Figures {
     fn text(mut self, described: bool) -> String {
         let threads = if self.threads == 1 { "thread" } else { "threads" };
+        let gpu = if self.used_gpu { " and a GPU" } else { "" };
         let mut lines = vec![
-            format!("{}: {} runs, {} on {} {threads}", self.pipeline, self.runs, self.isa, self.threads),
+            format!("{}: {} runs, {} on {} {threads}{gpu}", self.pipeline, self.runs, self.isa, self.threads),
             format!(
                 "  run      min {}, median {}, p99 {}",
                 time(self.min_ms),

@@ -13,10 +13,10 @@ use super::engine::Native;
 use super::inputs::ir_elem;
 use super::{console, options, save};
 use crate::Result;
-use crate::compiler::settings::Settings;
+use crate::compiler::settings::{self, Settings};
 use crate::compiler::source::Source;
 use crate::compiler::unit::Unit;
-use crate::machine::{file, host};
+use crate::machine::{file, gpus, host};
 
 const KERNELS: &str = include_str!("calibrate.tg");
 const MEASUREMENTS: u32 = 11;
@@ -33,9 +33,12 @@ pub struct Args {
     /// The machine file to write [default: standard output]
     #[arg(short, long, value_name = "MACHINE.toml")]
     output: Option<PathBuf>,
-    /// About how long to measure for
+    /// About how long to measure each device for
     #[arg(long, default_value = "3", value_parser = options::not_negative)]
     seconds: f64,
+    /// Which GPUs to measure. `gpu` accepts a software adapter, and `cpu` leaves out all
+    #[arg(long, env = "TG_DEVICE", default_value = "auto")]
+    device: settings::Device,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -51,11 +54,33 @@ pub fn run(args: Args) -> Result<()> {
     probe.measure(&mut machine.devices[cpu])?;
     drop(probe);
 
-    let text = format!("# {}, as `tg calibrate` measured it.\n\n{}", host::model(), file::print(&machine));
+    let mut models = vec![host::model()];
+    let found = gpus::add_own(&mut machine, args.device.into());
+    #[cfg(feature = "gpu")]
+    for (index, gpu) in found.iter().enumerate() {
+        measure_gpu(&mut machine, gpu, index, &args)?;
+    }
+    models.extend(found.iter().map(|gpu| gpu.model.replace(char::is_control, " ")));
+    let text =
+        format!("# {}, as `tg calibrate` measured it.\n\n{}", models.join(" with "), file::print(&machine));
     match &args.output {
         Some(path) => save::file(path, text),
         None => console::print(text),
     }
+}
+
+#[cfg(feature = "gpu")]
+fn measure_gpu(machine: &mut Machine, gpu: &gpus::Found, index: usize, args: &Args) -> Result<()> {
+    // Beyond any GPU's caches.
+    let bytes = if gpu.is_software() { 16 << 20 } else { 128 << 20 };
+    let runtime = Runtime::builder().device(args.device.into()).build();
+    let rates = tegula_runtime::measure_gpu(&runtime, index, bytes, Duration::from_secs_f64(args.seconds))?;
+    let link = machine.link(machine.host(), machine.devices[gpu.id].memory).expect("it was added with one");
+    let (device, link) = (&mut machine.devices[gpu.id], &mut machine.links[link]);
+    (device.gflops, device.gb_per_s) = (rounded(rates.gflops), rounded(rates.gb_per_s));
+    device.launch_ns = rates.launch_ns.ceil() as u64;
+    (link.gb_per_s, link.latency_ns) = (rounded(rates.link_gb_per_s), rates.latency_ns as u64);
+    Ok(())
 }
 
 struct Probe {

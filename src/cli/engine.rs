@@ -42,14 +42,7 @@ pub fn start<'a>(
     options: &Program,
     execution: &Execution,
 ) -> Result<Box<dyn Engine + 'a>> {
-    if options.compile.device == Device::Gpu {
-        let message = "this version generates no GPU code";
-        match execution.no_fallback {
-            true => return Err(Error::new(ErrorKind::Run, message)),
-            false => console::warning(format!("{message}, so the CPU runs everything")),
-        }
-    }
-    let runtime = || execution.runtime(options.threads);
+    let runtime = || execution.runtime(options);
     let mut unpacked = None;
     if let (Code::Plan(file), true) = (&*code, execution.interpret) {
         let (unit, weights) = file.unpack()?;
@@ -61,11 +54,18 @@ pub fn start<'a>(
         }
         Code::Source(unit) => Native::compile(unit, &runtime(), inputs)?,
         Code::Plan(file) => {
+            if options.compile.device == Device::Gpu && !file.is_for_gpu()? {
+                let message = "it was planned without a GPU; give `--device gpu` to `tg build`";
+                match execution.no_fallback {
+                    true => return Err(file.fault(message)),
+                    false => console::warning(file.fault(message)),
+                }
+            }
             let start = Instant::now();
             Native::new(file.load(&options.compile.isa)?, start, &runtime(), inputs)?
         }
     };
-    execution.configure(&mut native.instance);
+    execution.configure(&mut native.instance)?;
     Ok(Box::new(native))
 }
 
@@ -125,6 +125,11 @@ impl Native {
     }
 }
 
+/// Whether a warning is of something that has just changed, and so is printed at once.
+pub fn is_news(warning: &tegula_runtime::Error) -> bool {
+    warning.kind() == tegula_runtime::ErrorKind::Device
+}
+
 fn bind<'a>(plan: &Plan, inputs: &'a [(Buffer, Vec<usize>)]) -> Vec<Input<'a>> {
     let declared = plan.signature().inputs.iter();
     declared
@@ -148,7 +153,10 @@ impl Engine for Native {
             .map(|(output, bytes)| Output::from_bytes(output.elem, bytes))
             .collect();
         loop {
-            self.instance.run(&inputs, &mut outputs)?;
+            let outcome = self.instance.run(&inputs, &mut outputs);
+            // A lost GPU is told of once, and not in the last run's warnings.
+            self.instance.warnings().iter().filter(|warning| is_news(warning)).for_each(console::warning);
+            outcome?;
             if !again() {
                 return Ok(());
             }

@@ -30,6 +30,8 @@ struct Build {
     format: Option<u32>,
     target: String,
     isas: Vec<String>,
+    /// Whether it has steps on a GPU, and so a second schedule without.
+    gpu: bool,
     /// The most that any instruction set needs.
     arena_bytes: u64,
     state_bytes: u64,
@@ -61,7 +63,11 @@ fn of_source(unit: &Unit) -> Result<Build> {
     let mut build = Build { target: unit.machine.name.clone(), ..Build::default() };
     for isa in isas {
         build.isas.push(isa::name(isa).to_owned());
-        build.arena_bytes = build.arena_bytes.max(unit.plan(isa)?.schedule.main.arenas.iter().sum());
+        let planned = unit.plan(isa)?;
+        build.gpu |= planned.fallback.is_some();
+        for planned in [&planned].into_iter().chain(planned.fallback.as_deref()) {
+            build.arena_bytes = build.arena_bytes.max(planned.schedule.main.arenas.iter().sum());
+        }
     }
     for weight in &unit.graph.weights {
         let ty = &unit.graph.values[weight.value].ty;
@@ -76,7 +82,8 @@ fn of_plan(plan: &PlanFile) -> Result<Build> {
     Ok(Build {
         format: Some(file.format),
         target: plan.recipe()?.machine.0,
-        isas: sections.iter().map(|section| section.isa.name().to_owned()).collect(),
+        isas: sections.iter().filter(|it| !it.on_gpu).map(|section| section.isa.name().to_owned()).collect(),
+        gpu: sections.iter().any(|section| section.on_gpu),
         arena_bytes: sections.iter().map(|section| section.arena_bytes).max().unwrap_or(0),
         state_bytes: 0,
         weights_bytes: file.origin.weights.iter().map(|weight| weight.span.bytes).sum(),
@@ -144,7 +151,7 @@ fn as_text(signature: &Signature, build: &Build) -> String {
         ("extern", externs.collect()),
         ("memory", vec![format!("arena {arena}, state {state}, weights {weights}{beside}")]),
         ("target", vec![build.target.clone()]),
-        ("code", vec![build.isas.join(", ")]),
+        ("code", vec![build.isas.join(", ") + if build.gpu { "; WGSL" } else { "" }]),
         ("format", build.format.iter().map(u32::to_string).collect()),
     ];
     let filled = rows.iter().filter(|(_, lines)| !lines.is_empty());

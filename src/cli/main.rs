@@ -37,5 +37,10 @@ unsafe impl GlobalAlloc for Reporting {
 static ALLOCATOR: Reporting = Reporting;
 
 fn main() -> ExitCode {
+    // With no desktop to ask, Mesa's layer for ordering GPUs prints a line that starts with "error".
+    if ["XDG_RUNTIME_DIR", "MESA_VK_DEVICE_SELECT", "DRI_PRIME"].map(std::env::var_os) == [None, None, None] {
+        // SAFETY: no other thread has started.
+        unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
+    }
     tegula::cli::main()
 }

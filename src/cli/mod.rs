@@ -83,6 +83,10 @@ enum Command {
 pub fn main() -> ExitCode {
     // Exiting from the hook also covers a worker, which the other threads might otherwise wait for.
     std::panic::set_hook(Box::new(|panic| {
+        #[cfg(feature = "gpu")]
+        if tegula_runtime::panic_is_gpu_loss() {
+            return;
+        }
         let place = panic.location().map_or(String::new(), |place| format!(" (at {place})"));
         console::error(&Error::internal(format!("{}{place}", panic.payload_as_str().unwrap_or("unknown"))));
         if std::env::var_os("RUST_BACKTRACE").is_some_and(|value| value != "0") {

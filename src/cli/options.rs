@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
-use tegula_runtime::{Instance, Policy, Runtime};
+use tegula_runtime::{Driver, GpuFault, Instance, Policy, Runtime};
 
+use super::console;
 use crate::compiler::settings::{Device, Settings};
 use crate::compiler::{Effort, Objective, isa};
 
@@ -67,7 +68,7 @@ pub struct Compile {
     /// Schedule by the times in a file from --trace, in place of the cost model's
     #[arg(long, value_name = "TRACE")]
     pub profile: Option<PathBuf>,
-    /// Where kernels may be planned
+    /// Where kernels run. `gpu` puts there all that can go, and accepts a software adapter
     #[arg(long, env = "TG_DEVICE", default_value = "auto")]
     pub device: Device,
     /// Give each definition its own kernel
@@ -105,16 +106,23 @@ pub struct Execution {
     /// Use the reference interpreter, which is slow and compiles nothing
     #[arg(long)]
     pub interpret: bool,
-    /// Fail if the device that was asked for is missing, instead of using the CPU
+    /// Fail if a GPU or a driver is missing or fails, instead of using the CPU
     #[arg(long)]
     pub no_fallback: bool,
+    /// Time a plan's schedules with and without the GPU over several runs, and keep to the faster
+    #[arg(long, conflicts_with = "no_fallback")]
+    pub pick_faster: bool,
+    /// A shared library that supplies extern tasks. It may be given several times
+    #[arg(long, value_name = "LIB", conflicts_with = "interpret")]
+    pub driver: Vec<PathBuf>,
     /// Pin worker k to the k-th of these cores. The first is left for the caller, which is not pinned
     #[arg(long, value_name = "CORES", value_delimiter = ',')]
     pub pin: Vec<usize>,
     /// Stop, and fail, any run that takes longer
     #[arg(long, value_name = "SECONDS", value_parser = not_negative, conflicts_with = "interpret")]
     pub timeout: Option<f64>,
-    /// Rehearse a fault: slow-worker, or flip-bit@K (in the result of the K-th step, from 0)
+    /// Rehearse a fault: device-loss@K or device-panic@K (before the K-th GPU step, from 0),
+    /// out-of-memory (on the GPU), slow-worker, or flip-bit@K (in the result of the K-th step)
     #[arg(long, value_name = "SPEC", value_parser = fault, conflicts_with = "interpret")]
     pub inject: Option<Fault>,
 }
@@ -125,6 +133,7 @@ pub enum Fault {
     SlowWorker,
     /// A bit of one step's result is flipped, after this many steps.
     FlipBit(u64),
+    Gpu(GpuFault),
 }
 
 fn fault(text: &str) -> Result<Fault, &'static str> {
@@ -132,26 +141,42 @@ fn fault(text: &str) -> Result<Fault, &'static str> {
     match text.split_once('@') {
         None if text == "slow-worker" => Ok(Fault::SlowWorker),
         Some(("flip-bit", steps)) => count(steps).map(Fault::FlipBit),
-        _ => Err("expected slow-worker or flip-bit@K"),
+        None if text == "out-of-memory" => Ok(Fault::Gpu(GpuFault::OutOfMemory)),
+        Some(("device-loss", steps)) => count(steps).map(GpuFault::Loss).map(Fault::Gpu),
+        Some(("device-panic", steps)) => count(steps).map(GpuFault::Panic).map(Fault::Gpu),
+        _ => Err("expected device-loss@K, device-panic@K, out-of-memory, slow-worker or flip-bit@K"),
     }
 }
 
 impl Execution {
-    pub fn runtime(&self, threads: Option<usize>) -> Runtime {
+    pub fn runtime(&self, program: &Program) -> Runtime {
         Runtime::builder()
-            .threads(threads.unwrap_or_else(crate::machine::host::cores))
+            .threads(program.threads.unwrap_or_else(crate::machine::host::cores))
+            .device(program.compile.device.into())
+            .fallback(!self.no_fallback)
+            .pick_faster(self.pick_faster)
+            .rehearse(if let Some(Fault::Gpu(fault)) = self.inject { Some(fault) } else { None })
             .policy(self.policy)
             .pin(self.pin.iter().copied())
             .build()
     }
 
-    pub fn configure(&self, instance: &mut Instance) {
+    pub fn configure(&self, instance: &mut Instance) -> crate::Result<()> {
         instance.set_timeout(self.timeout.map(Duration::from_secs_f64));
         match self.inject {
             Some(Fault::SlowWorker) => instance.slow_a_worker(),
             Some(Fault::FlipBit(after)) => instance.flip_a_bit(after),
-            None => {}
+            Some(Fault::Gpu(_)) | None => {}
         }
+        for path in &self.driver {
+            // SAFETY: a driver is a program, and the user has asked to run this one.
+            match unsafe { Driver::load(path) }.and_then(|driver| instance.attach(&driver)) {
+                Ok(()) => {}
+                Err(error) if self.no_fallback => return Err(error.into()),
+                Err(error) => console::warning(format!("{error}; going on without it")),
+            }
+        }
+        Ok(())
     }
 }
 

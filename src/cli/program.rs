@@ -14,7 +14,7 @@ use super::console;
 use super::inputs::Inputs;
 use super::options::Program;
 use crate::compiler::recipe::Recipe;
-use crate::compiler::settings::Settings;
+use crate::compiler::settings::{Device, Settings};
 use crate::compiler::source::Source;
 use crate::compiler::unit::Unit;
 use crate::compiler::{Planned, isa};
@@ -61,6 +61,12 @@ impl PlanFile {
 
     pub fn recipe(&self) -> Result<Recipe> {
         Recipe::of(&self.parse()?).map_err(|cause| self.fault(cause))
+    }
+
+    /// Whether it has steps on a GPU, or else was built to have all there that could go.
+    pub fn is_for_gpu(&self) -> Result<bool> {
+        let has_steps = self.program()?.sections.iter().any(|section| section.on_gpu);
+        Ok(has_steps || self.recipe()?.settings.device == Device::Gpu)
     }
 
     /// The pipeline and the weights that it was built from, whatever its format.

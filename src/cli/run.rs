@@ -98,7 +98,14 @@ pub fn run(args: Args) -> Result<()> {
         done < args.runs
     })?;
     drop(bar);
-    engine.native().iter().flat_map(|native| native.instance.warnings()).for_each(console::warning);
+    if let Some(native) = engine.native() {
+        native
+            .instance
+            .warnings()
+            .iter()
+            .filter(|warning| !engine::is_news(warning))
+            .for_each(console::warning);
+    }
 
     write(&args, &*engine, &signature, &destinations)?;
     if let Some((path, native)) = args.trace.as_ref().zip(engine.native()) {

@@ -20,10 +20,10 @@ pub struct Trace {
     events: Vec<Value>,
     /// Each track's number, by its group and its name.
     tracks: BTreeMap<(u32, String), usize>,
-    /// Each step's predicted time in microseconds, by its id.
-    predicted: BTreeMap<u32, f64>,
-    /// What a profile knows each kernel and call by, besides its name.
-    occurrences: BTreeMap<u32, u32>,
+    /// By whether it is of the schedule to fall back on and by its id, each step's predicted time in
+    /// microseconds, and what a profile knows a kernel or a call by besides its name.
+    steps: BTreeMap<(bool, u32), (f64, Option<u32>)>,
+    cpus: Vec<String>,
     /// For each device, the time for which its workers were busy.
     busy: BTreeMap<String, Duration>,
     span: Option<(Duration, Duration)>,
@@ -37,12 +37,19 @@ impl Trace {
     /// Starts with the prediction for one run. Its slices are pairs of events, so that every complete
     /// event is something that happened.
     pub fn new(plan: &Plan) -> Trace {
-        let (mut trace, schedule) = (Trace::default(), plan.schedule());
-        let phase = &schedule.main;
-        let time = |node: &tegula_plan::Node| Some((node.step?, (node.end_ns - node.start_ns) as f64 / 1e3));
-        trace.predicted = phase.nodes.iter().filter_map(time).collect();
-        trace.occurrences = phase.nodes.iter().filter_map(|node| node.step.zip(node.occurrence)).collect();
-        let mut id = 1;
+        let (mut trace, schedule) = (Trace::default(), plan.gpu_schedule().unwrap_or(plan.schedule()));
+        for (is_fallback, schedule) in [(false, schedule), (true, plan.schedule())] {
+            let step = |node: &tegula_plan::Node| {
+                Some((
+                    (is_fallback, node.step?),
+                    ((node.end_ns - node.start_ns) as f64 / 1e3, node.occurrence),
+                ))
+            };
+            trace.steps.extend(schedule.main.nodes.iter().filter_map(step));
+        }
+        trace.cpus =
+            schedule.devices.iter().filter(|it| it.kind == "cpu").map(|it| it.name.clone()).collect();
+        let (phase, mut id) = (&schedule.main, 1);
         while !phase.actions[id].ends_block() {
             let node = &phase.nodes[id];
             let device = &schedule.devices[node.device as usize].name;
@@ -75,8 +82,12 @@ impl Trace {
             if self.events.len() >= MOST_EVENTS {
                 continue;
             }
-            let mut args = json!({"step": event.step, "device": event.device, "predicted_us": self.predicted[&event.step]});
-            if let Some(&occurrence) = self.occurrences.get(&event.step) {
+            let (predicted, occurrence) = self.steps[&(event.fallback, event.step)];
+            let mut args = json!({"step": event.step, "device": event.device, "predicted_us": predicted});
+            if event.fallback {
+                args["fallback"] = true.into();
+            }
+            if let Some(occurrence) = occurrence {
                 args["key"] = json!([event.name, occurrence]);
                 args["counts"] = event.counts.into();
             }
@@ -86,6 +97,9 @@ impl Trace {
                 if event.worker == 0 {
                     thread = format!("caller {slot}");
                 }
+            }
+            if !self.cpus.contains(&event.device) {
+                thread = frame.map_or(event.device.clone(), |(_, slot)| format!("{} {slot}", event.device));
             }
             let track = self.track(ACTUAL, thread);
             self.events.push(json!({

@@ -4,9 +4,9 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use tegula_ir::target::Isa;
-use tegula_runtime::Plan;
+use tegula_runtime::{Device, Plan};
 
-use super::settings::{Effort, Objective, Settings};
+use super::settings::{self, Effort, Objective, Settings};
 use super::source::Source;
 use super::unit::{Package, Purpose, Unit};
 use super::{Planned, bindings, isa, weights};
@@ -77,6 +77,26 @@ impl Compiler {
         self
     }
 
+    /// Says where kernels go. By default that is wherever the target runs them soonest.
+    ///
+    /// [`Device::Gpu`] puts on a GPU all that can run there, and adds one to a target that has none. A
+    /// plan that uses a GPU also holds a schedule for the CPU alone, to fall back on.
+    ///
+    /// ```
+    /// let source = "pipeline double(x: f32[4096]) -> (y: f32[4096]) { let y = x + x; }";
+    /// let compiler = tegula::Compiler::new().target("cpu8").device(tegula::Device::Gpu);
+    /// assert!(compiler.compile_source("double.tg", source)?.schedule().contains("host->vram"));
+    /// # Ok::<(), tegula::Error>(())
+    /// ```
+    pub fn device(mut self, device: Device) -> Compiler {
+        self.settings.device = match device {
+            Device::Cpu => settings::Device::Cpu,
+            Device::Gpu => settings::Device::Gpu,
+            _ => settings::Device::Auto,
+        };
+        self
+    }
+
     /// Sets how long the scheduler searches.
     pub fn effort(mut self, effort: Effort) -> Compiler {
         self.settings.effort = effort;
@@ -127,8 +147,8 @@ impl Compiler {
         let isas = self.settings.isas_or(&architecture, isa::levels(&architecture)?)?;
 
         let target = self.settings.target.as_deref().unwrap_or(machine::FOR_BUILDS);
-        let unit =
-            Unit::new(Source::from_disk(path.as_ref())?, self.settings.clone(), machine::resolve(target)?)?;
+        let machine = Settings { target: Some(target.to_owned()), ..self.settings.clone() }.machine()?;
+        let unit = Unit::new(Source::from_disk(path.as_ref())?, self.settings.clone(), machine)?;
         let compiled = Compiled::new(&unit, &isas, isas[0])?;
 
         let mut read: Vec<&Path> = unit.source.files.iter().map(|(path, _)| path.as_path()).collect();

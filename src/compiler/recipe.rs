@@ -19,7 +19,7 @@ pub struct Recipe {
     pub machine: (String, String),
     /// What `portable` means in `settings`.
     architecture: String,
-    settings: Settings,
+    pub settings: Settings,
 }
 
 pub fn encode(unit: &Unit, isas: &[Isa]) -> Result<Vec<u8>> {

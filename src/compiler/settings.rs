@@ -13,7 +13,7 @@ use super::isa;
 use super::profile::StepTime;
 use super::source::Source;
 use crate::error::suggest;
-use crate::machine::{self, host};
+use crate::machine::{self, gpus, host};
 use crate::{Error, Result};
 
 /// How long the scheduler searches. Either way, a source and a target give one schedule everywhere.
@@ -53,6 +53,16 @@ pub enum Device {
     Auto,
     Cpu,
     Gpu,
+}
+
+impl From<Device> for tegula_runtime::Device {
+    fn from(device: Device) -> tegula_runtime::Device {
+        match device {
+            Device::Auto => tegula_runtime::Device::Auto,
+            Device::Cpu => tegula_runtime::Device::Cpu,
+            Device::Gpu => tegula_runtime::Device::Gpu,
+        }
+    }
 }
 
 /// A built plan keeps these, so that a later version can build it again: fields are only ever added.
@@ -115,6 +125,7 @@ impl Settings {
                 Device::Cpu => schedule::Devices::Cpu,
                 Device::Gpu => schedule::Devices::Gpu,
             },
+            standby: false,
         }
     }
 
@@ -127,8 +138,17 @@ impl Settings {
         Ok((graph, warnings))
     }
 
+    /// The target, with a GPU if one is asked for.
     pub fn machine(&self) -> Result<Machine> {
-        self.target.as_deref().map_or_else(|| Ok(host::machine()), machine::resolve)
+        let target = self.target.as_deref().unwrap_or(machine::HERE);
+        let mut machine = machine::resolve(target)?;
+        if target == machine::HERE {
+            gpus::add_own(&mut machine, self.device.into());
+        }
+        if self.device == Device::Gpu {
+            gpus::ensure(&mut machine);
+        }
+        Ok(machine)
     }
 
     /// The instruction sets that were asked for, lowest first, or else `default`.

@@ -75,19 +75,21 @@ impl Unit {
             #[cfg(feature = "cli")]
             Purpose::Run => (Vec::new(), None),
             Purpose::Keep { beside } => {
-                for file in planned.iter_mut().flat_map(|planned| &mut planned.graph.sources) {
-                    file.name = self.source.relative(file.name.as_ref());
+                for Planned { graph, fallback, .. } in &mut planned {
+                    let graphs = fallback.iter_mut().map(|fallback| &mut fallback.graph).chain([graph]);
+                    for file in graphs.flat_map(|graph| &mut graph.sources) {
+                        file.name = self.source.relative(file.name.as_ref());
+                    }
                 }
                 (recipe::encode(self, isas)?, beside)
             }
         };
         let threads = self.settings.threads.unwrap_or_else(host::cores);
         let written = guarded(|| {
-            let section = |planned: &Planned| {
-                let Planned { graph, machine, isa, schedule, kernels, .. } = planned;
-                Ok(assemble::section(graph, machine, schedule, kernels, &planned.generate(threads)?, *isa))
-            };
-            let sections = planned.iter().map(section).collect::<Result<_>>()?;
+            let mut sections = Vec::new();
+            for planned in &planned {
+                sections.extend(planned.sections(&|planned| planned.generate(threads))?);
+            }
             let weights = self.graph.weights.iter().zip(weights).map(|(weight, tensor)| WeightData {
                 file: self.weight_file(weight),
                 key: weight.key.clone(),

@@ -11,7 +11,7 @@ use crate::error::suggest;
 use crate::{Error, Result};
 
 /// The scheduler keeps a bit for each memory, and a byte for each choice of device.
-const MOST_MEMORIES: usize = 64;
+pub const MOST_MEMORIES: usize = 64;
 const MOST_DEVICES: usize = 128;
 const MOST_WORKERS: u32 = 65_536;
 

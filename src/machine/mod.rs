@@ -2,6 +2,7 @@
 
 pub mod builtin;
 pub mod file;
+pub mod gpus;
 pub mod host;
 
 use std::path::Path;
@@ -14,10 +15,13 @@ use crate::{Error, Result};
 /// The default target of a plan that may run elsewhere.
 pub const FOR_BUILDS: &str = "cpu8";
 
-/// The machine that `--target` names.
+/// The target that stands for this machine.
+pub const HERE: &str = "host";
+
+/// The machine that `--target` names. This one comes without its GPUs.
 pub fn resolve(target: &str) -> Result<Machine> {
     let path = Path::new(target);
-    if let Some(machine) = builtin::named(target).or_else(|| (target == "host").then(host::machine)) {
+    if let Some(machine) = builtin::named(target).or_else(|| (target == HERE).then(host::machine)) {
         return Ok(machine);
     }
     if path.extension().is_none() && !path.exists() {

@@ -142,20 +142,15 @@ pub fn load(
     weights: &[Tensor],
     inspect: impl Fn(&strip::Program),
 ) -> Result<Plan, tegula::Error> {
-    let mut code = Vec::new();
-    for (_, kernel) in planned.kernels.iter() {
-        let program = planned.lower(kernel)?;
-        inspect(&program);
-        code.push(cpu::compile(&program, planned.isa).unwrap());
-    }
-    let section = assemble::section(
-        &planned.graph,
-        &planned.machine,
-        &planned.schedule,
-        &planned.kernels,
-        &code,
-        planned.isa,
-    );
+    let sections = planned.sections(&|planned| {
+        let mut code = Vec::new();
+        for (_, kernel) in planned.kernels.iter() {
+            let program = planned.lower(kernel)?;
+            inspect(&program);
+            code.push(cpu::compile(&program, planned.isa).unwrap());
+        }
+        Ok(code)
+    })?;
     let weights = planned.graph.weights.iter().zip(weights).map(|(weight, tensor)| WeightData {
         file: None,
         key: weight.key.clone(),
@@ -165,7 +160,7 @@ pub fn load(
     });
     let contents = Contents {
         signature: assemble::signature(&planned.graph),
-        sections: vec![section],
+        sections,
         recipe: Vec::new(),
         weights: weights.collect(),
         beside: None,

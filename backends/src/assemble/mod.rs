@@ -1,6 +1,8 @@
 //! Puts a schedule and its kernels' machine code into the form that the runtime loads.
 
+mod agree;
 mod phase;
+mod residence;
 mod signature;
 
 use rustc_hash::FxHashMap;
@@ -11,18 +13,21 @@ use tegula_ir::schedule::{Role, Schedule};
 use tegula_ir::target::Isa;
 use tegula_plan as plan;
 
+pub use agree::agree_on_states;
 use phase::{Assembler, Tables};
 pub use signature::{elem, signature, size};
 
 const _: () = assert!(plan::ALIGNMENT.is_multiple_of(crate::cpu::CODE_ALIGNMENT));
 
-/// One instruction set's part of a plan. `code` holds the machine code of each of `kernels`.
+/// One schedule's part of a plan. `code` holds the machine code of each of `kernels`, and `gpu_kernels`
+/// the shaders of each kernel for a GPU.
 pub fn section(
     graph: &Graph,
     machine: &Machine,
     schedule: &Schedule,
     kernels: &Kernels,
     code: &[Vec<u8>],
+    gpu_kernels: Vec<plan::gpu::Kernel>,
     isa: Isa,
 ) -> plan::Section {
     let mut linked = Vec::new();
@@ -42,8 +47,12 @@ pub fn section(
         name: device.name.clone(),
         kind: device.kind.clone(),
         workers: device.workers,
+        memory: machine.memories[device.memory].name.clone(),
+        adapter: device.adapter.clone(),
     };
-    plan::Section {
+    let on_gpu = main.actions.iter().any(|action| matches!(action, plan::Action::Dispatch(_)));
+    let mut section = plan::Section {
+        on_gpu,
         isa: match isa {
             Isa::Sse42 => plan::Isa::Sse42,
             Isa::Avx2 => plan::Isa::Avx2,
@@ -63,12 +72,17 @@ pub fn section(
             messages: tables.messages.into_iter().collect(),
             buffers,
             devices: machine.devices.values().map(device).collect(),
+            gpu_kernels: if on_gpu { gpu_kernels } else { Vec::new() },
             prepared_bytes,
             prepare,
             init,
             main,
         },
+    };
+    if on_gpu {
+        residence::settle(&mut section.schedule, schedule, machine);
     }
+    section
 }
 
 struct Placed {

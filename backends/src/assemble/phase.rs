@@ -161,7 +161,7 @@ impl<'a> Assembler<'a> {
         plan::Action::Call {
             task: intern(&mut self.tables.tasks, call.task.to_string()),
             fallback: call.fallback.as_ref().map(|block| self.block(block, plan::Action::End(id))),
-            operands: Box::new(plan::Operands { args, results }),
+            operands: Box::new(plan::Operands { site: call.site, args, results }),
         }
     }
 
@@ -180,6 +180,7 @@ impl<'a> Assembler<'a> {
             max_rounds: repeat.max_rounds,
             test: None,
             body: 0,
+            gpu: None,
         };
         let at = self.phase.loops.len();
         self.phase.loops.push(entry);

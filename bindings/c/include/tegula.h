@@ -34,6 +34,8 @@ typedef enum TgStatus {
   TG_STATUS_TIMED_OUT = 8,
   // A fault in Tegula. Please report it.
   TG_STATUS_INTERNAL = 9,
+  // A GPU or a driver is missing or has failed.
+  TG_STATUS_DEVICE = 10,
 } TgStatus;
 
 // The type of a tensor's elements. A `bool` is one byte.

@@ -30,6 +30,8 @@ pub enum TgStatus {
     TimedOut = 8,
     /// A fault in Tegula. Please report it.
     Internal = 9,
+    /// A GPU or a driver is missing or has failed.
+    Device = 10,
 }
 
 pub(crate) struct Failure(TgStatus, String);
@@ -53,6 +55,7 @@ impl From<Error> for Failure {
             ErrorKind::Extern => TgStatus::Extern,
             ErrorKind::Memory => TgStatus::Memory,
             ErrorKind::TimedOut => TgStatus::TimedOut,
+            ErrorKind::Device => TgStatus::Device,
             _ => TgStatus::Internal,
         };
         Failure(status, error.to_string())

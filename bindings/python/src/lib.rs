@@ -21,7 +21,7 @@ use pipeline::{Binding, Pipeline};
 ///
 /// Raises `CompileError` with the diagnostics. The compiler's warnings become Python's.
 #[pyfunction]
-#[pyo3(signature = (path, dims=None, *, source=None, pipeline=None, weights=None, target=None, isa=None, threads=None, policy=None))]
+#[pyo3(signature = (path, dims=None, *, source=None, pipeline=None, weights=None, target=None, isa=None, threads=None, policy=None, device=None))]
 #[allow(clippy::too_many_arguments)]
 fn compile(
     py: Python,
@@ -34,9 +34,10 @@ fn compile(
     isa: Option<&str>,
     threads: Option<usize>,
     policy: Option<&str>,
+    device: Option<&str>,
 ) -> PyResult<Pipeline> {
-    let runtime = runtime(py, threads, policy)?;
-    let mut compiler = Compiler::new();
+    let runtime = runtime(py, threads, policy, device)?;
+    let mut compiler = Compiler::new().device(runtime.device());
     for item in dims.map(|dims| dims.items()).transpose()?.into_iter().flatten() {
         let (name, value): (String, usize) = item.extract()?;
         compiler = compiler.dim(&name, value);
@@ -59,31 +60,39 @@ fn compile(
 
 /// Loads a `.tgp` file that `tg build` wrote. A plan is machine code: load only one that you trust.
 #[pyfunction]
-#[pyo3(signature = (path, *, isa=None, threads=None, policy=None))]
+#[pyo3(signature = (path, *, isa=None, threads=None, policy=None, device=None))]
 fn load(
     py: Python,
     path: PathBuf,
     isa: Option<&str>,
     threads: Option<usize>,
     policy: Option<&str>,
+    device: Option<&str>,
 ) -> PyResult<Pipeline> {
     let loader = isa.into_iter().fold(Loader::new(), Loader::isa);
     // SAFETY: like `ctypes.CDLL`, this runs native code on its caller's word.
     let plan = py.detach(|| unsafe { loader.file(&path) }).map_err(|error| errors::of_runtime(py, error))?;
-    Pipeline::new(py, plan, runtime(py, threads, policy)?)
+    Pipeline::new(py, plan, runtime(py, threads, policy, device)?)
 }
 
-fn runtime(py: Python, threads: Option<usize>, policy: Option<&str>) -> PyResult<Runtime> {
+fn runtime(
+    py: Python,
+    threads: Option<usize>,
+    policy: Option<&str>,
+    device: Option<&str>,
+) -> PyResult<Runtime> {
     if threads == Some(0) {
         return Err(pyo3::exceptions::PyValueError::new_err(
             "`threads` counts the caller, so it is at least 1",
         ));
     }
-    if threads.is_none() && policy.is_none() {
+    if threads.is_none() && policy.is_none() && device.is_none() {
         return Ok(Runtime::default());
     }
     let policy = policy.map(str::parse).transpose().map_err(|error| errors::of_runtime(py, error))?;
+    let device = device.map(str::parse).transpose().map_err(|error| errors::of_runtime(py, error))?;
     let builder = threads.into_iter().fold(Runtime::builder(), |builder, count| builder.threads(count));
+    let builder = device.into_iter().fold(builder, |builder, device| builder.device(device));
     Ok(policy.into_iter().fold(builder, |builder, policy| builder.policy(policy)).build())
 }
 

@@ -127,6 +127,8 @@ pub struct Repeat {
 #[derive(Clone, Debug)]
 pub struct Extern {
     pub task: Arc<str>,
+    /// Numbers the calls of a pipeline, so that two schedules of it can tell which is which.
+    pub site: u32,
     /// The declared name of each input, and of each output. An output named like an input arrives
     /// holding its value. A `const` parameter is an input like any other.
     pub params: Vec<Arc<str>>,

@@ -9,7 +9,7 @@ use cranelift_entity::{PrimaryMap, entity_impl};
 use crate::attrs::Chunking;
 use crate::graph::{Span, Type};
 use crate::kernel::{KernelId, Work};
-use crate::machine::{DeviceId, Level, LinkId, MemoryId};
+use crate::machine::{DeviceId, Level, LinkId, Machine, MemoryId};
 use crate::size::Size;
 use crate::tensor::Tensor;
 
@@ -119,6 +119,8 @@ pub struct Operand {
 #[derive(Clone, Debug)]
 pub struct Call {
     pub task: Arc<str>,
+    /// See [`Extern::site`](crate::graph::Extern::site).
+    pub site: u32,
     /// One named like a result has that result's view, which holds its value when the step starts.
     /// No other overlaps a result.
     pub args: Vec<Operand>,
@@ -245,6 +247,17 @@ pub struct Schedule {
     pub main: Phase,
     /// The most that the saves of one run append to the undo log.
     pub undo_bytes: u64,
+}
+
+impl Schedule {
+    /// Whether a run has a kernel on a GPU, and so needs another schedule to fall back on.
+    pub fn uses_gpu(&self, machine: &Machine) -> bool {
+        let mut found = false;
+        self.main.block.walk(&mut |step| {
+            found |= matches!(step.action, Action::Run(_)) && machine.devices[step.device].is_gpu();
+        });
+        found
+    }
 }
 
 impl Block {

@@ -79,6 +79,7 @@ struct Elaborator<'a> {
     /// The attributes that cover the nodes being added.
     attrs: Arc<Attrs>,
     cost_groups: u32,
+    extern_sites: u32,
 }
 
 /// A call of a task or fn that is being expanded, or the pipeline.
@@ -131,6 +132,7 @@ impl<'a> Elaborator<'a> {
             calls: Vec::new(),
             attrs: Arc::default(),
             cost_groups: 0,
+            extern_sites: 0,
         }
     }
 

@@ -281,8 +281,10 @@ impl Elaborator<'_> {
         let names = |params: &[Param]| -> Vec<Arc<str>> {
             params.iter().map(|param| ast.text(param.name.symbol).clone()).collect()
         };
+        self.extern_sites += 1;
         let call = Extern {
             task: ast.text(task.name.symbol).clone(),
+            site: self.extern_sites - 1,
             params: names(&task.params),
             results: names(&task.results),
             body,

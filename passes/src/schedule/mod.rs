@@ -81,6 +81,8 @@ pub struct Options {
     pub effort: Effort,
     pub objective: Objective,
     pub devices: Devices,
+    /// Whether the schedule is for a plan to fall back on, so that passing a limit is only a warning.
+    pub standby: bool,
 }
 
 /// An error or a warning about the program.
@@ -135,14 +137,27 @@ pub fn schedule(
         footprint: lasting.map(|(_, storage)| storage.length.most).sum(),
         task_count,
     };
-    let schedule = planner.within_limits(&program)?;
-    warnings.extend(planner.review_fallback(&program, &schedule));
+    let (schedule, passed) = match planner.within_limits(&program) {
+        Err(problem) if options.standby => (planner.fastest(&program), Some(on_fallback(problem))),
+        outcome => (outcome?, None),
+    };
+    if options.standby {
+        warnings.clear();
+    }
+    // One that uses a GPU leaves this to its standby.
+    if !schedule.uses_gpu(machine) {
+        warnings.extend(planner.review_fallback(&program, &schedule).or(passed));
+    }
     if cfg!(debug_assertions)
         && let Err(fault) = crate::check::check(&schedule, machine, &graph.dims)
     {
         panic!("the schedule of `{}` is broken: {fault}", graph.name);
     }
     Ok(Scheduled { schedule, kernels, warnings })
+}
+
+fn on_fallback(problem: Problem) -> Problem {
+    Problem { message: format!("if the plan falls back to the CPU, {}", problem.message), ..problem }
 }
 
 /// All that one attempt at a schedule goes by.
@@ -203,7 +218,7 @@ impl Planner<'_> {
         };
         let is_full = |schedule: &Schedule| limits::overflow(schedule, self.machine).is_some();
         let is_late = |schedule: &Schedule| limits::missed_deadline(schedule, self.machine).is_some();
-        let fastest = || self.realise(program, self.placements(program, Objective::Time), Reuse::WhenIdle);
+        let fastest = || self.fastest(program);
         if self.options.objective == Objective::Time {
             let schedule = fastest();
             if !is_full(&schedule) {
@@ -246,13 +261,11 @@ impl Planner<'_> {
         }
         let planner =
             Planner { options: Options { devices: Devices::Cpu, ..self.options }, fallback: true, ..*self };
-        let fallback =
-            planner.realise(program, planner.placements(program, Objective::Time), Reuse::WhenIdle);
-        let problem = limits::missed_deadline(&fallback, self.machine)?;
-        Some(Problem {
-            message: format!("if the plan falls back to the CPU, {}", problem.message),
-            ..problem
-        })
+        limits::missed_deadline(&planner.fastest(program), self.machine).map(on_fallback)
+    }
+
+    fn fastest(&self, program: &Program) -> Schedule {
+        self.realise(program, self.placements(program, Objective::Time), Reuse::WhenIdle)
     }
 
     /// For `main`, `init` and `prepare`. Only `main` is a run, with deadlines and other devices.

@@ -1,8 +1,8 @@
 //! One graph's counts and lanes, and what a thread does with them.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::{Arc, OnceLock};
 
 use crossbeam_utils::CachePadded;
 
@@ -52,6 +52,8 @@ pub(super) struct Job {
     pub seating: Seating,
     /// Points to a `&dyn Work` on the caller's stack, for as long as any ticket exists.
     work: AtomicPtr<()>,
+    /// Is given each ready node that has no tickets.
+    pub aside: OnceLock<Box<dyn Fn(u32) + Send + Sync>>,
     pub running: AtomicBool,
     /// Whether a job of a higher priority is running.
     pub outranked: AtomicBool,
@@ -92,6 +94,7 @@ impl Job {
             priority: shape.priority,
             seating,
             work: AtomicPtr::new(std::ptr::null_mut()),
+            aside: OnceLock::new(),
             running: AtomicBool::new(false),
             outranked: AtomicBool::new(false),
             done: CachePadded::new(AtomicBool::new(false)),
@@ -152,6 +155,14 @@ impl Job {
         found();
         me.pursue(claim);
         true
+    }
+
+    /// Does a node that was set aside, on a thread that has no lane.
+    pub fn carry_out(&self, node: u32, crew: &Arc<Crew>) {
+        let me = Hand { job: self, crew, lane: 0 };
+        // SAFETY: the job cannot end before this node's successors are released, so `lead` has not returned.
+        let work = unsafe { *self.work.load(Relaxed).cast::<&dyn Work>() };
+        work.run(node, 0..1, 0).and_then(|exit| me.release(exit)).into_iter().for_each(|kept| me.issue(kept));
     }
 
     /// Wakes the caller if there is work, for a worker that may go to another job and not come back.
@@ -298,6 +309,9 @@ impl Hand<'_> {
             }
             node.units_left.store(node.units.load(Relaxed), Relaxed);
             let (rank, tickets) = (node.rank.load(Relaxed), node.tickets.load(Relaxed) as usize);
+            if tickets == 0 {
+                job.aside.get().into_iter().for_each(|take| take(id));
+            }
             let first = match node.lane.load(Relaxed) {
                 NONE => self.lane,
                 lane => lane as usize,

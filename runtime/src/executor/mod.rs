@@ -78,6 +78,23 @@ impl Executor {
         self.job.set_split(node, split);
     }
 
+    /// Has `take` called with each node that was [set aside](Executor::set_aside), when it is ready.
+    pub fn on_aside(&self, take: impl Fn(u32) + Send + Sync + 'static) {
+        self.job.aside.get_or_init(|| Box::new(take));
+    }
+
+    /// Leaves a node of one unit to a thread outside the crew, until it is given a split again. The node
+    /// must use nothing of its lane's, and must not end the job.
+    pub fn set_aside(&mut self, node: u32) {
+        self.job.set_split(node, Split { units: 1, tickets: 0, lane: None, longest: None });
+    }
+
+    /// What that thread calls, once each time that the node is taken.
+    pub fn outsider(&self) -> impl Fn(u32) + Send + 'static {
+        let (job, crew) = (self.job.clone(), self.crew.clone());
+        move |node| job.carry_out(node, &crew)
+    }
+
     /// Says which of two ready nodes goes first. `order` holds every node once.
     pub fn set_order(&mut self, order: &[u32]) {
         self.job.set_order(order);

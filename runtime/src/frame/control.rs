@@ -21,10 +21,15 @@ type Running<'a> = (&'a Loop, &'a Counter);
 
 impl Frame {
     pub(super) fn start_loop(&self, (repeat, counter): Running) -> NodeId {
+        let (start, end) = self.range_of(repeat);
+        counter.end.store(end, Relaxed);
+        self.start_round((repeat, counter), start)
+    }
+
+    pub fn range_of(&self, repeat: &Loop) -> (i32, i32) {
         // SAFETY: the view holds an `i32`, which the step that wrote it has finished with.
-        let read = |view: &View| unsafe { self.address(view).cast::<i32>().read() };
-        counter.end.store(read(&repeat.end), Relaxed);
-        self.start_round((repeat, counter), read(&repeat.start))
+        let read = |view: &View| self.decide(repeat.node, unsafe { self.address(view).cast::<i32>().read() });
+        (read(&repeat.start), read(&repeat.end))
     }
 
     #[inline]
@@ -53,26 +58,33 @@ impl Frame {
         self.start_round((repeat, counter), counter.value.load(Relaxed) + 1)
     }
 
-    /// Puts each carried value back at the address that it had before the loop.
     fn leave(&self, (repeat, counter): Running) -> NodeId {
-        let rounds = counter.rounds.load(Relaxed) as usize;
+        self.put_back(repeat, counter.rounds.load(Relaxed).into());
         counter.rounds.store(0, Relaxed);
-        for chain in repeat.chains() {
-            for _ in rounds..rounds.next_multiple_of(chain.len() + 1) {
-                for swap in chain.iter().rev() {
-                    let [current, next] =
-                        [swap.current, swap.next].map(|id| self.addresses[id as usize].load(Relaxed));
-                    // SAFETY: they are two buffers of at least this length, and no step of the loop is running.
-                    unsafe { next.copy_from_nonoverlapping(current, self.size(swap.bytes) as usize) };
-                }
-                chain.iter().for_each(|swap| self.exchange(swap));
-            }
-        }
         repeat.node
     }
 
+    /// Puts each carried value back at the address that it had this many rounds ago.
+    pub fn put_back(&self, repeat: &Loop, rounds: u64) {
+        for chain in repeat.chains() {
+            for _ in rounds..rounds.next_multiple_of(chain.len() as u64 + 1) {
+                chain.iter().rev().for_each(|swap| self.copy_to_next(swap));
+                chain.iter().for_each(|swap| self.exchange(swap));
+            }
+        }
+    }
+
+    fn copy_to_next(&self, swap: &Swap) {
+        if self.plan.schedule().buffers[swap.current as usize].home.gpu().is_some() {
+            return self.on_gpus(|gpus| gpus.copy_back(self, swap));
+        }
+        let [current, next] = [swap.current, swap.next].map(|id| self.start_of(id));
+        // SAFETY: they are two buffers of at least this length, and no step of the loop is running.
+        unsafe { next.copy_from_nonoverlapping(current, self.size(swap.bytes) as usize) };
+    }
+
     #[inline]
-    fn exchange(&self, swap: &Swap) {
+    pub fn exchange(&self, swap: &Swap) {
         let [current, next] = [swap.current, swap.next].map(|id| self.addresses[id as usize].load(Relaxed));
         self.set_address(swap.current, next);
         self.set_address(swap.next, current);

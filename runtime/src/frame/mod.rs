@@ -1,6 +1,7 @@
 //! The memory of one run in flight, and what each kind of node does to it.
 
 mod control;
+mod offloaded;
 mod spans;
 mod undo;
 mod vote;
@@ -15,10 +16,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use tegula_plan::{Action, Home, NodeId, Operands, Phase, SizeId, View};
 
 use crate::binding::dims_at_bounds;
-use crate::call::{Call, Task};
+use crate::call::{Call, Declined, Task};
 use crate::cpu::Kernel;
 use crate::error::{Error, ErrorKind, Result};
 use crate::executor::Work;
+use crate::gpu::{Journal, Offload};
 use crate::memory::Pages;
 use crate::plan::{Plan, Stage};
 use crate::stream::Pass;
@@ -69,6 +71,10 @@ pub(crate) struct Frame {
     undo: UndoLog,
     pub cuts: Box<[Cut]>,
     pub watch: Watch,
+    pub offload: Option<Box<Offload>>,
+    pub journal: Option<Box<Journal>>,
+    /// Whether a run that loses its GPU is not over, but starts again in another frame.
+    pub starts_again: bool,
     /// Once this is set, nodes do nothing but lead to the end.
     failed: AtomicBool,
     notes: Mutex<Notes>,
@@ -99,18 +105,19 @@ impl Frame {
         let lane_start = |lane: usize| apart(phase.arena_bytes).saturating_add(lane as u64 * lane_bytes);
         let pages = Pages::touched(lane_start(lanes), "temporaries")?;
 
-        let address = |buffer: &tegula_plan::Buffer| match buffer.home {
+        let address = |(id, buffer): (usize, &tegula_plan::Buffer)| match buffer.home {
             Home::Temp(offset) => pages.at(offset),
             Home::Prepared(offset) => prepared.at(offset),
             Home::Constant(offset) => parts.constants.wrapping_add(offset as usize).cast_mut(),
             Home::Weight(weight) => parts.weights[weight as usize].cast_mut(),
+            Home::Gpu { .. } | Home::Resident { .. } => std::ptr::without_provenance_mut(id),
             Home::Input(_) | Home::Output(_) | Home::State(_) | Home::NextState(_) => std::ptr::null_mut(),
         };
         let schedule = plan.schedule();
         let mut frame = Frame {
             plan: plan.clone(),
             stage,
-            addresses: schedule.buffers.iter().map(address).map(AtomicPtr::new).collect(),
+            addresses: schedule.buffers.iter().enumerate().map(address).map(AtomicPtr::new).collect(),
             dims: dims_at_bounds(&schedule.dims),
             sizes: vec![0; schedule.sizes.len()],
             shapes: schedule.shapes.iter().map(|shape| vec![0; shape.len()]).collect(),
@@ -123,6 +130,9 @@ impl Frame {
             undo: UndoLog::new(phase.undo_bytes)?,
             cuts: vec![Cut::WHOLE; phase.actions.len()].into(),
             watch: Watch::new(phase, lanes),
+            offload: None,
+            journal: None,
+            starts_again: false,
             failed: AtomicBool::new(false),
             notes: Mutex::default(),
         };
@@ -177,9 +187,19 @@ impl Frame {
         }
     }
 
-    pub fn copy_options(&mut self, other: &Frame) {
-        self.tasks.clone_from(&other.tasks);
+    /// Says whether that supplied a task which it lacked.
+    pub fn copy_options(&mut self, other: &Frame) -> bool {
+        let mut gained = false;
+        for (task, name) in self.tasks.iter_mut().zip(&self.plan.schedule().tasks) {
+            let had = std::mem::replace(task, other.supplied(name));
+            gained |= had.is_none() && task.is_some();
+        }
         self.watch.copy_options(&other.watch);
+        gained
+    }
+
+    pub fn supplied(&self, name: &str) -> Option<Task> {
+        self.tasks[self.plan.schedule().tasks.iter().position(|known| known == name)?].clone()
     }
 
     pub fn is_supplied(&self, task: u32) -> bool {
@@ -187,13 +207,18 @@ impl Frame {
     }
 
     #[inline]
-    fn size(&self, size: SizeId) -> i64 {
+    pub fn size(&self, size: SizeId) -> i64 {
         self.sizes[size as usize]
     }
 
     #[inline]
+    pub fn start_of(&self, buffer: u32) -> *mut u8 {
+        self.addresses[buffer as usize].load(Relaxed)
+    }
+
+    #[inline]
     pub fn address(&self, view: &View) -> *mut u8 {
-        self.addresses[view.buffer as usize].load(Relaxed).wrapping_add(self.size(view.offset) as usize)
+        self.start_of(view.buffer).wrapping_add(self.size(view.offset) as usize)
     }
 
     #[inline]
@@ -232,13 +257,23 @@ impl Frame {
     /// Ends a run that every thread has left: moves out its warnings, and undoes it if it failed.
     #[inline]
     pub fn finish(&mut self, warnings: &mut Vec<Error>) -> Result<()> {
+        if let Some(Err(error)) = self.offload.as_ref().map(|gpus| gpus.end(self, self.failed.load(Relaxed)))
+        {
+            self.fail(NodeId::MAX, error);
+        }
         let notes = self.notes.get_mut().unwrap_or_else(PoisonError::into_inner);
         if !notes.warnings.is_empty() {
             warnings.extend(notes.warnings.drain(..).map(|(_, warning)| warning));
         }
         *self.failed.get_mut() = false;
         self.watch.spans.end();
-        if self.watch.pass.as_ref().is_some_and(|pass| !pass.settle(notes.failure.is_none())) {
+        let is_lost = |(_, error): &(NodeId, Error)| error.kind() == ErrorKind::Device;
+        let pass = self
+            .watch
+            .pass
+            .as_ref()
+            .filter(|_| !(self.starts_again && notes.failure.as_ref().is_some_and(is_lost)));
+        if pass.is_some_and(|pass| !pass.settle(notes.failure.is_none())) {
             notes.failure.get_or_insert_with(|| (0, watch::overtaken()));
         }
         let Some((_, error)) = notes.failure.take() else {
@@ -247,13 +282,13 @@ impl Frame {
         };
         // SAFETY: what was saved is part of the states, which are attached until the run is over.
         unsafe { self.undo.restore() };
-        self.watch.pass.iter().for_each(Pass::end);
+        pass.into_iter().for_each(Pass::end);
         Err(error)
     }
 
     /// Of several failures, the run reports the first in the schedule.
     #[cold]
-    fn fail(&self, node: NodeId, error: Error) {
+    pub fn fail(&self, node: NodeId, error: Error) {
         let mut notes = self.notes.lock().unwrap_or_else(PoisonError::into_inner);
         if notes.failure.as_ref().is_none_or(|(first, _)| node < *first) {
             notes.failure = Some((node, error));
@@ -262,7 +297,7 @@ impl Frame {
     }
 
     #[cold]
-    fn warn(&self, node: NodeId, warning: Error) {
+    pub fn warn(&self, node: NodeId, warning: Error) {
         let warnings = &mut self.notes.lock().unwrap_or_else(PoisonError::into_inner).warnings;
         let is_new = warnings.iter().all(|(at, known)| (*at, known.kind()) != (node, warning.kind()));
         if is_new && warnings.len() < MOST_WARNINGS {
@@ -311,7 +346,9 @@ impl Frame {
             Action::Finish => return None,
             Action::End(owner) => return Some(*owner),
             Action::Tested { repeat, condition } => {
-                return Some(self.after_test(looped(repeat), !failed && self.is_true(condition)));
+                let passed =
+                    !failed && self.decide(looped(repeat).0.node, self.is_true(condition).into()) != 0;
+                return Some(self.after_test(looped(repeat), passed));
             }
             Action::Round(repeat) => return Some(self.after_round(looped(repeat), !failed)),
             _ if failed => {}
@@ -319,10 +356,15 @@ impl Frame {
                 self.launch(*entry, buffers, tiles.start..tiles.end.min(self.size(*all)), lane);
             }
             Action::Copy { from, to } => self.copy(from, to, tiles),
+            Action::Dispatch(_) | Action::Move { .. } => self.offload(node),
             Action::Save(save) => self.save(node, save),
             Action::Vote(vote) => self.vote(node, vote, tiles),
             Action::Call { task, fallback, operands } => {
-                return Some(self.call(node, *task, operands, *fallback));
+                let call = || self.call(node, *task, operands, *fallback);
+                return Some(match &self.journal {
+                    Some(journal) => journal.call(self, node, operands, *fallback, call),
+                    None => call(),
+                });
             }
             Action::Assert { condition, message } if !self.is_true(condition) => {
                 self.fail(
@@ -331,10 +373,15 @@ impl Frame {
                 );
             }
             Action::When { condition, then, otherwise } => {
-                return Some(if self.is_true(condition) { *then } else { *otherwise });
+                return Some(if self.decide(node, self.is_true(condition).into()) != 0 {
+                    *then
+                } else {
+                    *otherwise
+                });
             }
+            Action::Repeat(repeat) if looped(repeat).0.gpu.is_some() => self.offload(node),
             Action::Repeat(repeat) => return Some(self.start_loop(looped(repeat))),
-            Action::Begin | Action::Assert { .. } => {}
+            Action::Begin | Action::Nothing | Action::Assert { .. } => {}
         }
         Some(node)
     }
@@ -402,6 +449,7 @@ impl Frame {
         };
         let error = match outcome {
             Ok(Ok(())) => return node,
+            Ok(Err(cause)) if cause.is::<Declined>() => return fallback.unwrap_or(node),
             Ok(Err(cause)) => error("failed", &cause).with_source(cause),
             Err(panic) => {
                 let text = panic.downcast_ref::<String>().map(|text| &text[..]);

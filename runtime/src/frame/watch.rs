@@ -39,9 +39,12 @@ pub struct Event {
     pub step: u32,
     /// The definitions that the step computes.
     pub name: String,
-    /// The device that ran it.
+    /// The device that ran it. For a transfer, its two memories, as in `host->vram`.
     pub device: String,
-    /// The thread that ran it. The caller is 0.
+    /// Whether the step is of the CPU's schedule, in a plan that has one for a GPU too. The two number
+    /// their steps apart.
+    pub fallback: bool,
+    /// The thread that ran it. The caller is 0, and so is a GPU.
     pub worker: usize,
     /// From the start of the run.
     pub start: Duration,
@@ -78,6 +81,8 @@ pub(crate) struct Watch {
     pub on_level: Option<LevelHook>,
     pub pass: Option<Pass>,
     pub(super) spans: Spans,
+    /// When the next run began, if it is one that starts again.
+    pub resumes: Option<Instant>,
     has_deadlines: bool,
     sampling: bool,
     /// When this run started, if anything needs to know.
@@ -98,6 +103,7 @@ impl Watch {
             on_level: None,
             pass: None,
             spans: Spans::default(),
+            resumes: None,
             has_deadlines: phase.nodes.iter().any(|node| node.deadline_ns.is_some()),
             sampling: false,
             started: None,
@@ -122,7 +128,8 @@ impl Watch {
         }
         self.sampling = sampling;
         let is_timed = sampling || self.tracing || self.has_deadlines || self.timeout.is_some();
-        self.started = (is_timed || self.slow_lane.is_some()).then(Instant::now);
+        let resumes = self.resumes.take();
+        self.started = (is_timed || self.slow_lane.is_some()).then(|| resumes.unwrap_or_else(Instant::now));
         let has_hooks = self.spans.begin(plan) || self.flip.is_some() || self.on_level.is_some();
         self.active = self.started.is_some() || self.token.is_some() || self.pass.is_some() || has_hooks;
         self.pass.iter().for_each(Pass::begin);
@@ -139,11 +146,16 @@ impl Watch {
         (nanoseconds.into_inner(), pieces.into_inner())
     }
 
-    fn now(&self) -> Duration {
+    #[cfg(feature = "gpu")]
+    pub fn started(&self) -> Option<Instant> {
+        self.started
+    }
+
+    pub fn now(&self) -> Duration {
         self.started.map_or(Duration::ZERO, |started| started.elapsed())
     }
 
-    fn interruption(&self, now: Duration) -> Option<Error> {
+    pub(super) fn interruption(&self, now: Duration) -> Option<Error> {
         if self.token.as_ref().is_some_and(CancelToken::is_cancelled) {
             return Some(Error::new(ErrorKind::Cancelled, "the run was cancelled"));
         }
@@ -187,7 +199,7 @@ impl Frame {
                 pass.leave(done, tiles.end - tiles.start, total);
             }
         }
-        if watch.tracing && phase.nodes[node as usize].step.is_some() {
+        if watch.tracing && phase.nodes[node as usize].step.is_some() && !self.is_timed_by_gpu(node) {
             let supplied = matches!(action, Action::Call { .. }) && exit == Some(node);
             let mut records = watch.records[lane].lock().unwrap_or_else(PoisonError::into_inner);
             if records.len() < MOST_RECORDS {
@@ -260,27 +272,23 @@ impl Frame {
 
     /// What the latest run recorded, in the order in which it started.
     pub fn trace(&self) -> Vec<Event> {
-        let devices = &self.plan.schedule().devices;
-        let nodes = &self.phase().nodes;
-        let mut events = Vec::new();
+        let event = |worker: usize, Record { node, supplied, counts, time }: Record| Event {
+            step: self.phase().nodes[node as usize].step.unwrap_or_default(),
+            name: self.phase().nodes[node as usize].name.clone(),
+            device: self.device_of(node, supplied),
+            fallback: self.plan.0.parts.has_gpu_schedule,
+            worker,
+            start: time.start,
+            end: time.end,
+            counts,
+        };
+        let on_gpus = self.offload.iter().flat_map(|gpus| gpus.times());
+        let mut events: Vec<Event> = on_gpus
+            .map(|(node, time)| event(0, Record { node, supplied: false, counts: true, time }))
+            .collect();
         for (worker, records) in self.watch.records.iter().enumerate() {
-            for record in records.lock().unwrap_or_else(PoisonError::into_inner).iter() {
-                let node = &nodes[record.node as usize];
-                // All but the application's own code runs on a CPU, wherever it was planned.
-                let planned = &devices[node.device as usize];
-                let host = &devices[nodes[0].device as usize];
-                events.push(Event {
-                    step: node.step.unwrap_or_default(),
-                    name: node.name.clone(),
-                    device: if record.supplied || planned.kind == "cpu" { planned } else { host }
-                        .name
-                        .clone(),
-                    worker,
-                    start: record.time.start,
-                    end: record.time.end,
-                    counts: record.counts,
-                });
-            }
+            let records = records.lock().unwrap_or_else(PoisonError::into_inner);
+            events.extend(records.iter().map(|record| event(worker, record.clone())));
         }
         events.sort_unstable_by_key(|event| (event.start, event.step, event.worker));
         events

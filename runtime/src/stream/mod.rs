@@ -86,9 +86,14 @@ impl Turn<'_> {
         self.seat.runner.warnings()
     }
 
+    /// As [`Instance::used_gpu`].
+    pub fn used_gpu(&self) -> bool {
+        self.seat.used_gpu()
+    }
+
     /// As [`Instance::trace`].
     pub fn trace(&self) -> Vec<Event> {
-        self.seat.runner.frame.trace()
+        self.seat.trace()
     }
 }
 
@@ -134,7 +139,7 @@ impl Instance {
     ) -> Result<(), E> {
         let mut seats = (0..in_flight.max(1)).map(|_| self.seat.duplicate()).collect::<Result<Vec<_>>>()?;
         let order = Arc::new(Order::new(self.plan()));
-        seats.iter_mut().for_each(|seat| seat.runner.frame.watch.pass = Some(Pass::new(order.clone())));
+        seats.iter_mut().for_each(|seat| seat.runner.set_pass(Some(Pass::new(order.clone()))));
         let stream = Stream {
             order: &order,
             states: Ring::new(&mut self.states, seats.len())?,

@@ -3,6 +3,9 @@
 //! Each state is a *gate*, and so is each step that calls an extern task. A run passes a gate once
 //! the run before it has finished with it, which may be long before that run ends. Runs commit in
 //! order. When one fails, it and all later ones are undone, newest first.
+//!
+//! A run that loses its GPU starts again. So that no later run has seen what it then takes back, it
+//! keeps the states until it has finished with the GPU.
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
@@ -11,13 +14,52 @@ use tegula_plan::{Action, Home, NodeId};
 use crate::plan::{Plan, Stage};
 
 pub(crate) struct Order {
-    /// For each node, the gates that it and its blocks use. Only the outermost block has any.
-    gates: Vec<Vec<usize>>,
-    /// For each gate, how many nodes use it. The states come first.
-    users: Vec<u32>,
+    /// For the CPU's schedule, and for the GPU's if there is one.
+    gates: Vec<Gates>,
     states: usize,
     board: Mutex<Board>,
     changed: Condvar,
+}
+
+/// The states come first, and then the calls by their sites.
+struct Gates {
+    /// For each node, the gates that it and its blocks use. Only the outermost block has any.
+    of_nodes: Vec<Vec<usize>>,
+    /// For each gate, how many nodes use it.
+    users: Vec<u32>,
+    /// For each node, whether it or its blocks use a GPU.
+    on_gpu: Vec<bool>,
+}
+
+impl Gates {
+    fn new(plan: &Plan) -> Gates {
+        let (phase, buffers) = (plan.phase(Stage::Main), &plan.schedule().buffers);
+        let (states, nodes) = (plan.signature().states.len(), phase.nodes.len());
+        let mut gates =
+            Gates { of_nodes: vec![Vec::new(); nodes], users: vec![0; states], on_gpu: vec![false; nodes] };
+        let mut node = 1;
+        while !phase.actions[node].ends_block() {
+            let (own, next) = (&mut gates.of_nodes[node], phase.next[node] as usize);
+            for action in &phase.actions[node..next] {
+                own.extend(phase.buffers(action).into_iter().filter_map(
+                    |id| match buffers[id as usize].home {
+                        Home::State(state) | Home::NextState(state) => Some(state as usize),
+                        _ => None,
+                    },
+                ));
+                gates.on_gpu[node] |= matches!(action, Action::Dispatch(_) | Action::Move { .. });
+            }
+            own.extend(phase.first_site(node as NodeId).map(|site| states + site as usize));
+            own.sort_unstable();
+            own.dedup();
+            for &gate in &*own {
+                gates.users.resize(gates.users.len().max(gate + 1), 0);
+                gates.users[gate] += 1;
+            }
+            node = next;
+        }
+        gates
+    }
 }
 
 pub(super) struct Board {
@@ -33,38 +75,16 @@ pub(super) struct Board {
 
 impl Order {
     pub(super) fn new(plan: &Plan) -> Order {
-        let (phase, buffers) = (plan.phase(Stage::Main), &plan.schedule().buffers);
+        let gates: Vec<Gates> = [plan].into_iter().chain(&plan.0.on_gpu).map(Gates::new).collect();
         let states = plan.signature().states.len();
-        let mut users = vec![0; states];
-        let mut gates = vec![Vec::new(); phase.nodes.len()];
-        let mut node = 1;
-        while !phase.actions[node].ends_block() {
-            let (own, next) = (&mut gates[node], phase.next[node] as usize);
-            for action in &phase.actions[node..next] {
-                own.extend(phase.buffers(action).into_iter().filter_map(
-                    |id| match buffers[id as usize].home {
-                        Home::State(state) | Home::NextState(state) => Some(state as usize),
-                        _ => None,
-                    },
-                ));
-            }
-            if phase.actions[node..next].iter().any(|action| matches!(action, Action::Call { .. })) {
-                own.push(users.len());
-                users.push(0);
-            }
-            own.sort_unstable();
-            own.dedup();
-            own.iter().for_each(|&gate| users[gate] += 1);
-            node = next;
-        }
         let board = Board {
-            turns: vec![0; users.len()],
+            turns: vec![0; gates.iter().map(|gates| gates.users.len()).fold(0, usize::max)],
             live: Vec::new(),
             committed: 0,
             delivered: 0,
             failed: u64::MAX,
         };
-        Order { gates, users, states, board: Mutex::new(board), changed: Condvar::new() }
+        Order { gates, states, board: Mutex::new(board), changed: Condvar::new() }
     }
 
     pub(super) fn board(&self) -> MutexGuard<'_, Board> {
@@ -96,6 +116,7 @@ pub(crate) struct Pass {
     run: u64,
     /// Whether the states stay shut to the next run, so that they can be read after this one.
     keeps_state: bool,
+    on_gpu: bool,
     progress: Mutex<Progress>,
 }
 
@@ -105,25 +126,41 @@ struct Progress {
     users_done: Vec<u32>,
     /// For each node.
     tiles_done: Vec<i64>,
+    gpu_nodes_left: usize,
+    /// The gates that it has finished with, and has yet to open.
+    passed: Vec<usize>,
 }
 
 impl Pass {
     pub(super) fn new(order: Arc<Order>) -> Pass {
-        let progress =
-            Progress { users_done: vec![0; order.users.len()], tiles_done: vec![0; order.gates.len()] };
-        Pass { order, run: 0, keeps_state: false, progress: Mutex::new(progress) }
+        Pass { order, run: 0, keeps_state: false, on_gpu: false, progress: Mutex::default() }
     }
 
     pub(super) fn assign(&mut self, run: u64, keeps_state: bool) {
         (self.run, self.keeps_state) = (run, keeps_state);
+        self.start_on(false);
+    }
+
+    /// Gets ready for the run to start, or to start again, on one of the two schedules.
+    pub fn start_on(&mut self, gpu: bool) {
+        self.on_gpu = gpu;
+        let gates = &self.order.gates[usize::from(gpu)];
         let progress = self.progress.get_mut().unwrap_or_else(PoisonError::into_inner);
-        progress.users_done.fill(0);
-        progress.tiles_done.fill(0);
+        progress.users_done.clear();
+        progress.users_done.resize(gates.users.len(), 0);
+        progress.tiles_done.clear();
+        progress.tiles_done.resize(gates.of_nodes.len(), 0);
+        progress.gpu_nodes_left = gates.on_gpu.iter().filter(|&&on_gpu| on_gpu).count();
+        progress.passed.clear();
+    }
+
+    fn gates(&self) -> &Gates {
+        &self.order.gates[usize::from(self.on_gpu)]
     }
 
     /// The states that a node of the outermost block uses.
     pub(super) fn states(&self, node: usize) -> impl Iterator<Item = usize> {
-        self.order.gates[node].iter().copied().filter(|&gate| gate < self.order.states)
+        self.gates().of_nodes[node].iter().copied().filter(|&gate| gate < self.order.states)
     }
 
     pub fn begin(&self) {
@@ -132,7 +169,7 @@ impl Pass {
 
     /// Waits until a node may run. Gives false if an earlier run has failed.
     pub fn enter(&self, node: NodeId) -> bool {
-        let gates = &self.order.gates[node as usize];
+        let gates = &self.gates().of_nodes[node as usize];
         let open = |board: &Board| gates.iter().all(|&gate| board.turns[gate] >= self.run);
         gates.is_empty()
             || self.order.wait_until(|board| board.failed < self.run || open(board)).failed > self.run
@@ -140,8 +177,9 @@ impl Pass {
 
     /// Counts `tiles` more of the `total` that a node has as done.
     pub fn leave(&self, node: NodeId, tiles: i64, total: i64) {
-        let gates = &self.order.gates[node as usize];
-        if gates.is_empty() {
+        let Gates { of_nodes, users, on_gpu } = self.gates();
+        let (gates, on_gpu) = (&of_nodes[node as usize], on_gpu[node as usize]);
+        if gates.is_empty() && !on_gpu {
             return;
         }
         let progress = &mut *self.progress.lock().unwrap_or_else(PoisonError::into_inner);
@@ -149,13 +187,14 @@ impl Pass {
         if progress.tiles_done[node as usize] < total {
             return;
         }
+        progress.gpu_nodes_left -= usize::from(on_gpu);
         for &gate in gates {
             progress.users_done[gate] += 1;
-            if progress.users_done[gate] == self.order.users[gate]
-                && !(self.keeps_state && gate < self.order.states)
-            {
-                self.order.update(|board| board.turns[gate] = self.run + 1);
-            }
+            progress.passed.extend((progress.users_done[gate] == users[gate]).then_some(gate));
+        }
+        let holds_state = self.keeps_state || progress.gpu_nodes_left > 0;
+        for gate in progress.passed.extract_if(.., |gate| !holds_state || *gate >= self.order.states) {
+            self.order.update(|board| board.turns[gate] = board.turns[gate].max(self.run + 1));
         }
     }
 

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 _Path: TypeAlias = str | PathLike[str]
 _Policy: TypeAlias = Literal["static", "dynamic", "auto"]
+_Device: TypeAlias = Literal["auto", "cpu", "gpu"]
 _Arrays: TypeAlias = dict[str, NDArray[Any]]
 _Types: TypeAlias = dict[str, tuple[np.dtype[Any], tuple[int | None, ...]]]
 
@@ -27,6 +28,7 @@ def compile(
     isa: str | None = None,
     threads: int | None = None,
     policy: _Policy | None = None,
+    device: _Device | None = None,
 ) -> Pipeline: ...
 def load(
     path: _Path,
@@ -34,6 +36,7 @@ def load(
     isa: str | None = None,
     threads: int | None = None,
     policy: _Policy | None = None,
+    device: _Device | None = None,
 ) -> Pipeline: ...
 def _forked() -> None: ...
 

@@ -48,6 +48,7 @@ impl Assigner<'_> {
         };
         let action = Action::Call(Box::new(Call {
             task: call.task.clone(),
+            site: call.site,
             args: operands(&call.params, &node.inputs, &reads),
             results: operands(&call.results, &node.outputs, &writes),
             fallback: fallback.first().map(|_| Block::default()),
