@@ -46,12 +46,12 @@ pub struct Call<'a> {
 
 impl<'a> Call<'a> {
     /// An argument. Fails if there is no such parameter, or if a result has its name.
-    #[inline]
+    // Out of line, returning the tensor through memory would cost more than all the rest of a call.
+    #[inline(always)]
     pub fn input(&self, position: usize) -> Result<Input<'a>> {
         let arg = self.operands.args.get(position).ok_or_else(|| absent("parameter", position))?;
         if let Some(result) = arg.result {
-            let message = format!("parameter {position} is updated in place; read it from result {result}");
-            return Err(Error::argument(message));
+            return Err(updated(position, result));
         }
         let bytes = self.frame.bytes(&arg.view);
         // SAFETY: the schedule lets nothing write to an argument during its call, and this one is no result.
@@ -60,7 +60,7 @@ impl<'a> Call<'a> {
     }
 
     /// A result, every element of which is to be written. Fails if there is no such result.
-    #[inline]
+    #[inline(always)]
     pub fn output(&mut self, position: usize) -> Result<Output<'_>> {
         let result = self.operands.results.get(position).ok_or_else(|| absent("result", position))?;
         Ok(self.result(result))
@@ -83,7 +83,7 @@ impl<'a> Call<'a> {
     }
 
     /// Callers borrow `self` mutably for as long as the output lives, and make one for each result.
-    #[inline]
+    #[inline(always)]
     fn result(&self, result: &Operand) -> Output<'_> {
         let bytes = self.frame.bytes(&result.view);
         // SAFETY: the schedule lets nothing else use a result during its call, and results do not overlap.
@@ -96,6 +96,11 @@ impl<'a> Call<'a> {
 #[cold]
 fn absent(what: &str, position: usize) -> Error {
     Error::argument(format!("the task has no {what} at position {position}"))
+}
+
+#[cold]
+fn updated(position: usize, result: u32) -> Error {
+    Error::argument(format!("parameter {position} is updated in place; read it from result {result}"))
 }
 
 impl std::fmt::Debug for Call<'_> {
