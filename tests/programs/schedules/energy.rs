@@ -124,7 +124,9 @@ impl Small {
 #[test]
 fn small_graphs_come_within_five_per_cent_of_exhaustive_search() {
     let mut worst = 1.0f64;
-    for seed in 0..std::env::var("TG_SEEDS").map_or(4, |count| count.parse::<u64>().unwrap().min(200)) {
+    let count = std::env::var("TG_SEEDS").map_or(3, |count| count.parse::<u64>().unwrap().min(200));
+    // Annealing alone misses the best of this one.
+    for seed in (0..count).chain([9]) {
         let small = Small::new(seed);
         let fastest = small.least(|makespan, _| makespan as f64);
         for deadline in [1.07, 1.5].map(|slack| (fastest * slack) as u64) {

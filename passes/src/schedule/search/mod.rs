@@ -18,7 +18,7 @@ use anneal::{Budget, Judge, anneal};
 use coarsen::Clusters;
 use list::Advice;
 use problem::Tails;
-use timing::Timer;
+use timing::{LATENESS_WEIGHT, Timer};
 
 /// Annealing starts afresh after about this many moves for each job, as more do little good.
 const MOVES_PER_JOB: u64 = 2000;
@@ -57,8 +57,7 @@ pub fn solve(problem: &Problem, goal: Goal) -> Outcome {
     let mut search = Search { problem, cost: timer.full_cost(&heft), timer, best: heft, lower_bound };
     search.by_lists(&ranks, &tails);
 
-    search.timer.full_cost(&search.best);
-    let exact = goal.stated || goal.effort == Effort::High || search.timer.lateness() > 0;
+    let exact = goal.stated || goal.effort == Effort::High || search.is_late();
     let (work, moves_per_job) = match goal.effort {
         Effort::High => (1_500_000_000, 500_000),
         Effort::Normal if exact => (80_000_000, 30_000),
@@ -72,7 +71,12 @@ pub fn solve(problem: &Problem, goal: Goal) -> Outcome {
     }
     // The model is too rough to repay a better order on one device, or the last few per cent on several.
     if moves >= 4 * jobs && (exact || problem.has_choice(true)) {
-        search.by_annealing(moves, if exact { lower_bound } else { lower_bound + lower_bound / 16 });
+        let good_enough = if exact { lower_bound } else { lower_bound + lower_bound / 16 };
+        search.by_annealing(moves, good_enough, LATENESS_WEIGHT);
+        // Where lateness weighs that much, a walk cannot climb out of a valley in which it is late.
+        if search.is_late() {
+            search.by_annealing(moves, good_enough, 1);
+        }
     }
 
     let Search { best: mut solution, mut timer, .. } = search;
@@ -97,6 +101,11 @@ impl Search<'_> {
         if cost < self.cost {
             (self.best, self.cost) = (solution, cost);
         }
+    }
+
+    fn is_late(&mut self) -> bool {
+        self.timer.full_cost(&self.best);
+        self.timer.lateness() > 0
     }
 
     fn attempt(&mut self, ranks: &[u128], advice: &mut dyn Advice) {
@@ -140,7 +149,7 @@ impl Search<'_> {
     }
 
     /// Spends `moves` on runs that start in turn from the best so far and from the best list schedule.
-    fn by_annealing(&mut self, moves: u64, good_enough: u64) {
+    fn by_annealing(&mut self, moves: u64, good_enough: u64, lateness_weight: u64) {
         let (problem, machine, jobs) = (self.problem, self.problem.machine, self.problem.jobs.len() as u64);
         let times = problem.jobs.iter().filter_map(|job| job.modes.iter().map(|mode| mode.ns).min());
         let delay = |&bytes| machine.links.keys().map(|link| transfer_ns(machine, link, bytes)).min();
@@ -155,7 +164,9 @@ impl Search<'_> {
                 let heat = heat * HEATS[seed as usize % HEATS.len()];
                 let budget = Budget { moves: moves / runs, heat, good_enough, modes: true, seed };
                 let start = if seed % 2 == 0 { &self.best } else { &listed };
+                self.timer.lateness_weight = lateness_weight;
                 let found = anneal(problem, start.clone(), &budget, &mut self.timer);
+                self.timer.lateness_weight = LATENESS_WEIGHT;
                 self.offer(found);
             }
         }

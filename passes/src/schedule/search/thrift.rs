@@ -1,4 +1,5 @@
-//! Trades a solution's slack for energy: greedily first, then by annealing.
+//! Trades a solution's slack for energy: greedily first, then by annealing, and for a few jobs by branch
+//! and bound.
 
 use std::collections::VecDeque;
 
@@ -16,6 +17,9 @@ const HASTE: f64 = WHOLE / 1e6;
 /// In successive runs, being late by the first solution's whole makespan costs this many [`WHOLE`]s.
 /// A walk that may be a little late can pass between solutions that no single move joins.
 const TARDINESS: [f64; 4] = [8.0, 2.0, 32.0, 1.0];
+
+/// With more jobs than this, branch and bound would spend its budget on the last few.
+const FEW_JOBS: u64 = 14;
 
 /// The solution that takes the least energy with no job late. `fastest` is where the search starts, and
 /// its answer if that is late itself. `joules` has an entry for each job and mode.
@@ -49,6 +53,9 @@ pub fn spare(problem: &Problem, fastest: Outcome, joules: &[Vec<f64>], goal: Goa
         meter.tardiness = tardiness;
         anneal(problem, meter.best.1.clone(), &budget, &mut meter);
         meter.descend(problem, moves / 8);
+    }
+    if jobs <= FEW_JOBS {
+        Tree::new(problem, &mut meter, timings.min(10 * moves_per_job * jobs)).branch(0, 0);
     }
     let Meter { mut timer, best: (_, solution), .. } = meter;
     timer.full_cost(&solution);
@@ -119,5 +126,61 @@ impl Judge for Meter<'_> {
 
     fn culprits(&self, _: &Solution) -> Vec<u32> {
         Vec::new()
+    }
+}
+
+/// Builds every solution that could beat the best, with its jobs in the order of their starts. A tight
+/// deadline leaves only islands of solutions that are on time, which a walk may never find.
+struct Tree<'a, 'm> {
+    problem: &'a Problem<'a>,
+    meter: &'a mut Meter<'m>,
+    partial: Solution,
+    /// The last deadline, if every job has one.
+    horizon: u64,
+    /// How many more jobs it may time.
+    budget: u64,
+}
+
+impl<'a, 'm> Tree<'a, 'm> {
+    fn new(problem: &'a Problem<'a>, meter: &'a mut Meter<'m>, budget: u64) -> Tree<'a, 'm> {
+        let inner = &problem.jobs[1..problem.jobs.len() - 1];
+        let horizon = inner.iter().map(|job| job.deadline.unwrap_or(u64::MAX)).max().unwrap_or(0);
+        let partial = Solution { order: vec![0], modes: vec![0; problem.jobs.len()] };
+        Tree { problem, meter, partial, horizon, budget }
+    }
+
+    /// The jobs so far have taken `spent`, and the last of them starts at `now`.
+    fn branch(&mut self, spent: u64, now: u64) {
+        let (jobs, order) = (&self.problem.jobs, &self.partial.order);
+        let mut left: Vec<usize> = (0..jobs.len()).filter(|&job| !order.contains(&(job as u32))).collect();
+        let least = |meter: &Meter, job: usize| meter.energies[job].iter().copied().min().unwrap_or(0);
+        let bound = spent + left.iter().map(|&job| least(self.meter, job)).sum::<u64>();
+        left.retain(|&job| jobs[job].edges.iter().all(|edge| order.contains(&edge.from)));
+        let Some(priority) = left.iter().map(|&job| jobs[job].priority).max() else {
+            self.meter.full_cost(&self.partial);
+            return;
+        };
+        // A job of a lower priority comes later in the order, however early it starts.
+        let now = if jobs[order[order.len() - 1] as usize].priority == priority { now } else { 0 };
+        for job in left.into_iter().filter(|&job| jobs[job].priority == priority) {
+            self.partial.order.push(job as u32);
+            for (choice, mode) in jobs[job].modes.iter().enumerate() {
+                let energy = self.meter.energies[job][choice];
+                // Some way to save a thousandth must be left, or ties would all be built.
+                let to_beat = self.meter.best.0 - self.meter.best.0 / 1000;
+                if self.budget == 0 || bound - least(self.meter, job) + energy >= to_beat {
+                    continue;
+                }
+                self.budget -= 1;
+                self.partial.modes[job] = choice as u8;
+                let end = self.meter.timer.extend(&self.partial, self.horizon);
+                let is_due = |&end: &u64| jobs[job].deadline.is_none_or(|due| end <= due);
+                if let Some(start) = end.filter(is_due).map(|end| end - mode.ns).filter(|&start| start >= now)
+                {
+                    self.branch(spent + energy, start);
+                }
+            }
+            self.partial.order.pop();
+        }
     }
 }

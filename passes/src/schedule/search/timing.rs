@@ -7,8 +7,7 @@ use super::anneal::Judge;
 use super::pool::Pool;
 use super::problem::{Problem, Solution, Tails, transfer_ns};
 
-/// A nanosecond past a deadline counts as this many of makespan.
-const LATENESS_WEIGHT: u64 = 64;
+pub const LATENESS_WEIGHT: u64 = 64;
 
 const NOT_THERE: u64 = u64::MAX;
 
@@ -33,6 +32,8 @@ pub struct Timer<'a> {
     delays: Vec<u64>,
     links: Links,
     deadlines: Vec<(usize, u64)>,
+    /// A nanosecond past a deadline counts as this many of makespan.
+    pub lateness_weight: u64,
     has_guests: bool,
     slots: Vec<Slot>,
     /// The slots of the solution last accepted.
@@ -85,6 +86,7 @@ impl<'a> Timer<'a> {
             delays,
             links,
             deadlines: jobs.iter().enumerate().filter_map(|(at, job)| Some((at, job.deadline?))).collect(),
+            lateness_weight: LATENESS_WEIGHT,
             has_guests: jobs.iter().any(|job| !job.guests.is_empty()),
             slots: vec![Slot::default(); jobs.len()],
             accepted: vec![Slot::default(); jobs.len()],
@@ -119,6 +121,13 @@ impl<'a> Timer<'a> {
             self.slots[job] = Slot { end, ns: mode.ns, memory, device, workers: mode.workers };
         }
         Some(())
+    }
+
+    /// The end of the last job of an unfinished order, unless the makespan must then pass `limit`. The
+    /// jobs before it must be those last timed.
+    pub fn extend(&mut self, partial: &Solution, limit: u64) -> Option<u64> {
+        let last = partial.order.len() - 1;
+        self.time(partial, last, limit).map(|()| self.slots[partial.order[last] as usize].end)
     }
 
     /// When all that `job` waits for is in `memory`.
@@ -174,8 +183,8 @@ impl Judge for Timer<'_> {
     /// The makespan, plus a penalty for missed deadlines.
     fn cost(&mut self, solution: &Solution, from: usize, limit: u64) -> Option<u64> {
         let timed = self.time(solution, from, limit);
-        let cost =
-            timed.map(|()| self.makespan().saturating_add(self.lateness().saturating_mul(LATENESS_WEIGHT)));
+        let cost = timed
+            .map(|()| self.makespan().saturating_add(self.lateness().saturating_mul(self.lateness_weight)));
         let cost = cost.filter(|&cost| cost <= limit);
         match cost {
             Some(_) => self.accepted.copy_from_slice(&self.slots),
