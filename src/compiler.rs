@@ -3,6 +3,8 @@
 mod api;
 mod bindings;
 pub mod isa;
+#[cfg(feature = "onnx")]
+pub mod onnx;
 pub mod profile;
 pub mod recipe;
 pub mod settings;

@@ -9,10 +9,11 @@ use crate::syntax::ast::{Ast, Item, Name, Symbol, Task};
 use crate::{Diagnostic, Diagnostics, Loader, limits, syntax};
 
 /// The modules of `std`.
-const STD: [(&str, &str); 6] = [
+const STD: [(&str, &str); 7] = [
     ("array", include_str!("../std/array.tg")),
     ("image", include_str!("../std/image.tg")),
     ("linalg", include_str!("../std/linalg.tg")),
+    ("nn", include_str!("../std/nn.tg")),
     ("random", include_str!("../std/random.tg")),
     ("signal", include_str!("../std/signal.tg")),
     ("detail", include_str!("../std/detail.tg")),

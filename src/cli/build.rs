@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use tegula_ir::target::Isa;
-use tegula_ir::tensor::Tensor;
 
 use super::options::Program;
 use super::program::Code;
 use super::{console, save};
 use crate::compiler::isa;
 use crate::compiler::unit::{Purpose, Unit};
+use crate::data::Shared;
 use crate::{Error, Result, machine};
 
 #[derive(clap::Args)]
@@ -54,7 +54,7 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 /// Compiles a plan and saves it, together with any file of weights.
-pub fn write(unit: &Unit, isas: &[Isa], weights: &[Tensor], path: &Path, weights_beside: bool) -> Result<()> {
+pub fn write(unit: &Unit, isas: &[Isa], weights: &[Shared], path: &Path, weights_beside: bool) -> Result<()> {
     let weights_path = path.with_extension("tgw");
     let beside =
         weights_path.file_name().filter(|_| weights_beside).map(|name| name.to_string_lossy().into());

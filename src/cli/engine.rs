@@ -15,7 +15,7 @@ use super::program::{Code, runnable};
 use crate::compiler::Planned;
 use crate::compiler::settings::Device;
 use crate::compiler::unit::{Purpose, Unit};
-use crate::data::reserve;
+use crate::data::{Shared, reserve};
 use crate::{Error, ErrorKind, Result};
 
 pub trait Engine {
@@ -193,7 +193,8 @@ struct Interpreted<'a> {
 }
 
 impl<'a> Interpreted<'a> {
-    fn start(unit: &'a Unit, weights: Vec<Tensor>, inputs: Vec<Tensor>) -> Result<Box<dyn Engine + 'a>> {
+    fn start(unit: &'a Unit, weights: Vec<Shared>, inputs: Vec<Tensor>) -> Result<Box<dyn Engine + 'a>> {
+        let weights = weights.iter().map(Shared::copied).collect::<Result<_>>()?;
         let interpreter = Interpreter::new(&unit.graph, weights).map_err(failed)?;
         Ok(Box::new(Interpreted { interpreter, inputs, outputs: Vec::new() }))
     }

@@ -92,7 +92,7 @@ impl Inputs {
         Inputs::read(options, &signature.inputs.iter().map(|input| wanted(input, &[])).collect::<Vec<_>>())
     }
 
-    fn read(options: &Program, wanted: &[Wanted]) -> Result<Inputs> {
+    pub fn read(options: &Program, wanted: &[Wanted]) -> Result<Inputs> {
         let mut inputs = Inputs::default();
         for (name, value) in &options.inputs {
             let Some(wanted) = wanted.iter().find(|wanted| wanted.name == name) else {
@@ -107,7 +107,7 @@ impl Inputs {
         if let Some(folder) = &options.in_dir {
             std::fs::read_dir(folder).map_err(|cause| Error::io("read", folder, cause))?;
             for wanted in wanted {
-                let path = folder.join(format!("{}.npy", wanted.name));
+                let path = folder.join(format!("{}.npy", data::path_of_name(wanted.name)));
                 if inputs.find(wanted.name).is_none() && path.exists() {
                     inputs.add(&path.to_string_lossy(), wanted, options.streaming)?;
                 }
@@ -144,13 +144,18 @@ impl Inputs {
         self.given.iter().find(|(given, _)| given == name).map(|(_, given)| given)
     }
 
-    /// The shapes of the files that have been read.
-    pub fn shapes(&self) -> Vec<(String, Vec<usize>)> {
-        let shape = |(name, given): &(String, Given)| match given {
-            Given::Tensor(tensor, _) => Some((name.clone(), tensor.shape.clone())),
+    /// The files that have been read.
+    pub fn tensors(&self) -> Vec<(&str, &Tensor)> {
+        let read = self.given.iter().filter_map(|(name, given)| match given {
+            Given::Tensor(tensor, _) => Some((name.as_str(), tensor)),
             _ => None,
-        };
-        self.given.iter().filter_map(shape).collect()
+        });
+        read.collect()
+    }
+
+    /// Their shapes.
+    pub fn shapes(&self) -> Vec<(String, Vec<usize>)> {
+        self.tensors().into_iter().map(|(name, tensor)| (name.to_owned(), tensor.shape.clone())).collect()
     }
 
     /// Every input, in the signature's order. A per-run dim that no file sets is at its bound.
@@ -249,7 +254,9 @@ fn in_input(error: Error, name: &str) -> Error {
 fn not_given(input: &TensorInfo, options: &Program) -> Error {
     let (name, ty) = (&input.name, type_name(input.elem, &input.shape));
     let remedy = match &options.in_dir {
-        Some(folder) => format!("there is no {}", folder.join(format!("{name}.npy")).display()),
+        Some(folder) => {
+            format!("there is no {}", folder.join(format!("{}.npy", data::path_of_name(name))).display())
+        }
         None if input.shape.is_empty() => format!("give it with -i {name}=VALUE"),
         None => format!("give it with -i {name}=PATH or -i {name}=random"),
     };

@@ -13,6 +13,8 @@ mod expect;
 mod fmt;
 mod frames;
 mod histogram;
+#[cfg(feature = "onnx")]
+mod import;
 mod info;
 mod inputs;
 mod options;
@@ -59,6 +61,9 @@ enum Command {
     Check(check::Args),
     /// Compile ahead of time to a plan
     Build(build::Args),
+    /// Write an ONNX model as source and weights
+    #[cfg(feature = "onnx")]
+    Import(import::Args),
     /// Describe a pipeline's inputs, outputs, state and memory
     Info(info::Args),
     /// Show the steps of a run, their devices, times and memory, and why
@@ -111,6 +116,8 @@ impl Command {
             Command::Stream(args) => stream::run(args),
             Command::Check(args) => check::run(args),
             Command::Build(args) => build::run(args),
+            #[cfg(feature = "onnx")]
+            Command::Import(args) => import::run(args),
             Command::Info(args) => info::run(args),
             Command::Schedule(args) => schedule::run(args),
             Command::Emit(args) => emit::run(args),

@@ -15,7 +15,7 @@ const MOST_THREADS: u64 = 4096;
 /// Which pipeline a command is about, and how to compile it.
 #[derive(clap::Args)]
 pub struct Program {
-    /// A .tg source or a .tgp plan
+    /// A .tg source, a .tgp plan or an .onnx model
     pub file: PathBuf,
 
     /// Give an input: a .npy, .safetensors, .png, .jpg, .csv or .bin file, a scalar, or `random`.
@@ -45,6 +45,9 @@ pub struct Compile {
     /// Set a dim, or the bound of a per-run dim
     #[arg(short = 'D', long = "dim", value_name = "NAME=N", value_parser = dim)]
     pub dims: Vec<(String, i64)>,
+    /// Let each run set a model's symbolic axis, up to this bound
+    #[arg(long, value_name = "NAME=N", value_parser = dim)]
+    pub per_run: Vec<(String, i64)>,
     /// Choose among a file's pipelines
     #[arg(long, value_name = "NAME")]
     pub pipeline: Option<String>,
@@ -82,6 +85,7 @@ impl Program {
         Settings {
             pipeline: compile.pipeline.clone(),
             dims: compile.dims.clone(),
+            per_run: compile.per_run.clone(),
             isas: compile.isa.clone(),
             effort: compile.effort.unwrap_or_default(),
             objective: compile.objective.unwrap_or_default(),

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use tegula_backends::assemble;
 use tegula_ir::graph::Weight;
 use tegula_ir::target::Isa;
-use tegula_ir::tensor::Tensor;
 use tegula_plan::Store;
 use tegula_runtime::{Loader, Plan, Signature};
 
@@ -18,6 +17,7 @@ use crate::compiler::settings::{Device, Settings};
 use crate::compiler::source::Source;
 use crate::compiler::unit::Unit;
 use crate::compiler::{Planned, isa};
+use crate::data::Shared;
 use crate::machine::host;
 use crate::{Error, Result};
 
@@ -70,7 +70,7 @@ impl PlanFile {
     }
 
     /// The pipeline and the weights that it was built from, whatever its format.
-    pub fn unpack(&self) -> Result<(Unit, Vec<Tensor>)> {
+    pub fn unpack(&self) -> Result<(Unit, Vec<Shared>)> {
         let (file, unit) = (self.parse()?, self.recipe()?.unit()?);
         let beside = match &file.origin.store {
             Store::Beside { name, .. } => Some(PlanFile::open(&self.path.with_file_name(name))?),
@@ -87,10 +87,10 @@ impl PlanFile {
             let held = held.and_then(|held| Some((&held.shape, held.span.of(store)?)));
             let (shape, bytes) =
                 held.ok_or_else(|| self.fault(format!("the plan lacks the weight `{}`", weight.key)))?;
-            Ok(Tensor {
+            Ok(Shared {
                 elem: declared.elem,
                 shape: shape.iter().map(|&n| n as usize).collect(),
-                bytes: bytes.to_vec(),
+                bytes: bytes.to_vec().into(),
             })
         };
         let weights = unit.graph.weights.iter().map(weight).collect::<Result<_>>()?;
@@ -124,13 +124,16 @@ impl Program {
         self.file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("tgp"))
     }
 
-    /// Parses the source, and reads the inputs whose shapes may set its dims.
+    /// Parses the source or imports the model, and reads the inputs whose shapes may set its dims.
     pub fn parse(&self, settings: &mut Settings) -> Result<(Source, Inputs, Duration)> {
-        if self.file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx")) {
-            return Err(Error::data("this version does not read ONNX models").within(self.file.display()));
-        }
         let start = Instant::now();
-        let source = Source::from_disk(&self.file)?;
+        #[cfg(feature = "onnx")]
+        if crate::compiler::source::is_model(&self.file) {
+            let (model, inputs) = super::import::open(self)?;
+            let source = model.source(settings, &inputs.tensors())?;
+            return Ok((source, inputs, start.elapsed()));
+        }
+        let source = Source::open(&self.file, settings)?;
         let elapsed = start.elapsed();
         let inputs = Inputs::for_source(self, &source.program)?;
         settings.input_shapes = inputs.shapes();
@@ -192,6 +195,7 @@ impl Program {
         let options = &self.compile;
         let given = [
             ("--weights", options.weights.is_some()),
+            ("--per-run", !options.per_run.is_empty()),
             ("--target", options.target.is_some()),
             ("--effort", options.effort.is_some()),
             ("--objective", options.objective.is_some()),

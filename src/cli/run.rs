@@ -10,8 +10,8 @@ use super::inputs::{Missing, ir_elem};
 use super::options::{self, Execution, Program, assignment};
 use super::program::Opened;
 use super::{console, save, summary, trace};
-use crate::data::Format;
 use crate::data::safetensors::{self, Archive};
+use crate::data::{Format, path_of_name};
 use crate::error::suggest;
 use crate::{Error, Result};
 
@@ -141,7 +141,7 @@ impl Outputs {
         if let Some(folder) = &self.out_dir {
             destinations.extend(signature.outputs.iter().enumerate().map(|(index, output)| Destination {
                 index,
-                path: folder.join(format!("{}.npy", output.name)),
+                path: folder.join(format!("{}.npy", path_of_name(&output.name))),
                 format: Format::Npy,
             }));
         }
@@ -163,7 +163,11 @@ fn write(
     destinations: &[Destination],
 ) -> Result<()> {
     if let Some(folder) = &args.outputs.out_dir {
-        std::fs::create_dir_all(folder).map_err(|cause| Error::io("create", folder, cause))?;
+        // A model's output may have a `/` in its name.
+        let files = signature.outputs.iter().map(|output| folder.join(path_of_name(&output.name)));
+        for folder in files.filter_map(|file| Some(file.parent()?.to_owned())).chain([folder.clone()]) {
+            std::fs::create_dir_all(&folder).map_err(|cause| Error::io("create", &folder, cause))?;
+        }
     }
     let (to_stdout, to_files): (Vec<_>, Vec<_>) =
         destinations.iter().partition(|to| to.path == Path::new(STDOUT));

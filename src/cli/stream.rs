@@ -162,7 +162,9 @@ impl Job<'_> {
     fn stream(&self, native: &mut Native, frames: Frames, start: usize) -> Result<()> {
         let args = self.args;
         for folder in
-            self.signature.outputs.iter().filter_map(|output| Some(args.out_dir.as_ref()?.join(&output.name)))
+            self.signature.outputs.iter().filter_map(|output| {
+                Some(args.out_dir.as_ref()?.join(crate::data::path_of_name(&output.name)))
+            })
         {
             std::fs::create_dir_all(&folder).map_err(|cause| Error::io("create", &folder, cause))?;
         }
@@ -307,7 +309,10 @@ impl Job<'_> {
         {
             let mut bytes = Vec::new();
             Format::Npy.write(&output.name, tensor, &mut bytes).map_err(Error::internal)?;
-            files.push((folder.join(&output.name).join(format!("{number:06}.npy")), bytes));
+            files.push((
+                folder.join(crate::data::path_of_name(&output.name)).join(format!("{number:06}.npy")),
+                bytes,
+            ));
         }
         let raw = self.to_stdout.iter().map(|&index| &results[index].bytes[..]).collect::<Vec<_>>().concat();
         Ok(Done { number, taken, files, raw, warnings: Vec::new(), trace: Default::default() })

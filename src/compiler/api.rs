@@ -116,9 +116,11 @@ impl Compiler {
         self
     }
 
-    /// Compiles a `.tg` file.
+    /// Compiles a `.tg` file or an `.onnx` model, whose symbolic axes are its dims.
     pub fn compile_file(&self, path: impl AsRef<Path>) -> Result<Compiled> {
-        self.compile(Source::from_disk(path.as_ref())?)
+        let mut compiler = self.clone();
+        let source = Source::open(path.as_ref(), &mut compiler.settings)?;
+        compiler.compile(source)
     }
 
     /// Compiles `text` as if it were the file at `path`, which need not exist. Messages name that
@@ -148,10 +150,15 @@ impl Compiler {
 
         let target = self.settings.target.as_deref().unwrap_or(machine::FOR_BUILDS);
         let machine = Settings { target: Some(target.to_owned()), ..self.settings.clone() }.machine()?;
-        let unit = Unit::new(Source::from_disk(path.as_ref())?, self.settings.clone(), machine)?;
+        let mut settings = self.settings.clone();
+        let source = Source::open(path.as_ref(), &mut settings)?;
+        // Bindings are code, so they take a model's legal names and not its own.
+        settings.names.clear();
+        let unit = Unit::new(source, settings, machine)?;
         let compiled = Compiled::new(&unit, &isas, isas[0])?;
 
         let mut read: Vec<&Path> = unit.source.files.iter().map(|(path, _)| path.as_path()).collect();
+        read.extend(unit.source.data_files.iter().map(PathBuf::as_path));
         let replacement = unit.settings.weights.as_deref();
         read.extend(
             unit.graph.weights.iter().filter_map(|weight| weights::file(&unit.graph, weight, replacement)),

@@ -75,6 +75,11 @@ pub struct Settings {
     pub input_shapes: Vec<(String, Vec<usize>)>,
     /// Definitions to give as further outputs.
     pub expose: Vec<String>,
+    /// The names of inputs and outputs in source, each with the name that it has outside.
+    pub names: Vec<(String, String)>,
+    /// The symbolic axes of a model that each run sets, with their bounds.
+    #[serde(skip)]
+    pub per_run: Vec<(String, i64)>,
     pub pitched: Vec<String>,
     pub isas: Vec<String>,
     pub effort: Effort,
@@ -132,6 +137,12 @@ impl Settings {
     /// The chosen pipeline's graph, with any warnings.
     pub fn elaborate(&self, source: &Source) -> Result<(Graph, Diagnostics)> {
         let (mut graph, warnings) = source.program.elaborate(&self.front_end()).map_err(Error::program)?;
+        let outside = |name: &str| self.names.iter().find(|pair| pair.0 == name).map(|pair| pair.1.clone());
+        for &input in &graph.inputs {
+            let name = &mut graph.values[input].name;
+            *name = outside(name).map_or(name.clone(), Into::into);
+        }
+        graph.outputs.iter_mut().for_each(|name| *name = outside(name).unwrap_or(name.clone()));
         for name in &self.pitched {
             pitch(&mut graph, name)?;
         }

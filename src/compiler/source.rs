@@ -1,11 +1,14 @@
 //! A parsed program, with the files that it was read from.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use tegula_lang::{Loader, Program};
 
+use super::settings::Settings;
+use crate::data::Shared;
 use crate::{Error, Result};
 
 /// Far more than a program within the language's limits needs, and it stops an endless device.
@@ -15,11 +18,29 @@ pub struct Source {
     pub program: Program,
     /// The main file, then its imports. The modules of `std` are not files.
     pub files: Vec<(PathBuf, Vec<u8>)>,
+    /// The weights that a model holds, by key.
+    pub held: HashMap<String, Shared>,
+    /// The files of a model's external data.
+    pub data_files: Vec<PathBuf>,
+}
+
+pub fn is_model(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
 }
 
 impl Source {
-    pub fn from_disk(path: &Path) -> Result<Source> {
-        Source::load(path, &Disk { main: None })
+    /// Reads source, or imports a model, which changes the settings to suit.
+    pub fn open(path: &Path, settings: &mut Settings) -> Result<Source> {
+        match is_model(path) {
+            #[cfg(feature = "onnx")]
+            true => super::onnx::ModelFile::open(path)?.source(settings, &[]),
+            #[cfg(not(feature = "onnx"))]
+            true => Err(Error::usage("reading a model needs the `onnx` feature").within(path.display())),
+            false if !settings.per_run.is_empty() => {
+                Err(Error::usage("--per-run is for a model; in source, declare `dim NAME <= BOUND;`"))
+            }
+            false => Source::load(path, &Disk { main: None }),
+        }
     }
 
     /// Takes `text` as the file at `path`. Its imports come from disk.
@@ -30,7 +51,12 @@ impl Source {
     pub fn load(path: &Path, loader: &dyn Loader) -> Result<Source> {
         let recorder = Recorder { loader, files: RefCell::default() };
         let program = Program::load(&recorder, path).map_err(Error::program)?;
-        Ok(Source { program, files: recorder.files.into_inner() })
+        Ok(Source {
+            program,
+            files: recorder.files.into_inner(),
+            held: HashMap::new(),
+            data_files: Vec::new(),
+        })
     }
 
     /// `path` as the main file's folder would name it, so that a plan does not depend on where it was built.

@@ -4,7 +4,6 @@ use tegula_backends::assemble;
 use tegula_ir::graph::{Graph, Weight};
 use tegula_ir::machine::Machine;
 use tegula_ir::target::Isa;
-use tegula_ir::tensor::Tensor;
 use tegula_lang::Diagnostics;
 use tegula_plan::{Contents, WeightData, Written};
 use tegula_runtime::Signature;
@@ -13,6 +12,7 @@ use super::settings::Settings;
 use super::source::Source;
 use super::{Planned, guarded, profile, recipe, verify, weights};
 use crate::Result;
+use crate::data::Shared;
 use crate::machine::host;
 
 /// A pipeline that the front end has accepted, and the machine to plan it for.
@@ -60,8 +60,8 @@ impl Unit {
         Signature::of(&assemble::signature(&self.graph))
     }
 
-    pub fn load_weights(&self) -> Result<Vec<Tensor>> {
-        weights::load(&self.graph, self.settings.weights.as_deref())
+    pub fn load_weights(&self) -> Result<Vec<Shared>> {
+        weights::load(&self.source, &self.graph, self.settings.weights.as_deref())
     }
 
     pub fn plan(&self, isa: Isa) -> Result<Planned> {
@@ -69,7 +69,7 @@ impl Unit {
     }
 
     /// Compiles for each of `isas`, of which there is at least one.
-    pub fn package(&self, isas: &[Isa], weights: &[Tensor], purpose: Purpose) -> Result<Package> {
+    pub fn package(&self, isas: &[Isa], weights: &[Shared], purpose: Purpose) -> Result<Package> {
         let mut planned = isas.iter().map(|&isa| self.plan(isa)).collect::<Result<Vec<_>>>()?;
         let (recipe, beside) = match purpose {
             #[cfg(feature = "cli")]

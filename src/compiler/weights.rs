@@ -1,13 +1,14 @@
-//! Reading a graph's weights from safetensors files.
+//! Reading a graph's weights from safetensors files, or taking those that a model holds.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::path::Path;
 
 use tegula_ir::graph::{Graph, Weight};
-use tegula_ir::tensor::Tensor;
 use tegula_lang::{Diagnostic, Diagnostics};
 
+use super::source::Source;
+use crate::data::Shared;
 use crate::data::safetensors::Archive;
 use crate::{Error, Result};
 
@@ -17,20 +18,23 @@ pub fn file<'a>(graph: &'a Graph, weight: &'a Weight, replacement: Option<&'a Pa
 }
 
 /// Each of the graph's weights, in its declared type. An error points at the declaration.
-pub fn load(graph: &Graph, replacement: Option<&Path>) -> Result<Vec<Tensor>> {
+pub fn load(source: &Source, graph: &Graph, replacement: Option<&Path>) -> Result<Vec<Shared>> {
     let mut archives = HashMap::new();
-    let mut load = |weight| -> Result<Tensor> {
+    let mut load = |weight: &Weight| -> Result<Shared> {
+        if let Some(held) = source.held.get(&weight.key).filter(|_| replacement.is_none()) {
+            return Ok(held.clone());
+        }
         let path = file(graph, weight, replacement).ok_or_else(|| {
             Error::data("no file holds this weight; name one with `weights \"FILE\";` or with --weights")
         })?;
         let in_file = |error: Error| error.within(path.display());
-        let archive = match archives.entry(path) {
+        let archive = match archives.entry(path.to_owned()) {
             Entry::Occupied(open) => open.into_mut(),
             Entry::Vacant(slot) => slot.insert(Archive::open(path).map_err(in_file)?),
         };
         let declared = &graph.values[weight.value].ty;
         let shape: Vec<usize> = declared.shape.iter().map(|size| graph.dims.upper(size) as usize).collect();
-        archive.tensor_as(&weight.key, declared.elem, &shape).map_err(in_file)
+        archive.shared_as(&weight.key, declared.elem, &shape).map_err(in_file)
     };
     let at_declaration = |weight: &Weight, error: Error| {
         let list = vec![Diagnostic::error(graph.values[weight.value].span, error.to_string())];

@@ -3,13 +3,15 @@
 use std::fs::File;
 use std::path::Path;
 
+use bytes::Bytes;
 use memmap2::Mmap;
 use safetensors::tensor::Metadata;
 use safetensors::{Dtype, SafeTensors};
 use tegula_ir::scalar::Elem;
+#[cfg(feature = "cli")]
 use tegula_ir::tensor::Tensor;
 
-use super::{convert, reserve, type_name};
+use super::{Shared, convert, type_name};
 use crate::error::suggest;
 use crate::{Error, Result};
 
@@ -32,7 +34,7 @@ fn dtype(elem: Elem) -> Dtype {
 
 /// An open file whose header agrees with its length. Errors do not name the file.
 pub struct Archive {
-    map: Mmap,
+    map: Bytes,
     data_start: usize,
     header: Metadata,
 }
@@ -40,7 +42,7 @@ pub struct Archive {
 impl Archive {
     pub fn open(path: &Path) -> Result<Archive> {
         let file = File::open(path).map_err(Error::data)?;
-        // SAFETY: the map is only read, and its bytes are copied out as plain data. Another process
+        // SAFETY: the map is only read, as plain data. Another process
         // that truncates the file meanwhile can end this one, as with any mapped file.
         let map =
             unsafe { Mmap::map(&file) }.map_err(|cause| Error::data(format!("cannot map it: {cause}")))?;
@@ -51,7 +53,7 @@ impl Archive {
                 Error::data(format!("not a whole safetensors file: {cause}"))
             }
         })?;
-        Ok(Archive { map, data_start: size_of::<u64>() + header_bytes, header })
+        Ok(Archive { map: Bytes::from_owner(map), data_start: size_of::<u64>() + header_bytes, header })
     }
 
     /// The tensors' names, in alphabetical order.
@@ -66,30 +68,78 @@ impl Archive {
         self.header.metadata().as_ref()?.get(key).map(String::as_str)
     }
 
-    /// A tensor as it is stored.
-    pub fn tensor(&self, name: &str) -> Result<Tensor> {
+    /// A tensor as it is stored, without a copy.
+    fn shared(&self, name: &str) -> Result<Shared> {
         let Some(info) = self.header.info(name) else {
             return Err(Error::data(format!("no tensor is named `{name}`; {}", suggest(name, self.names()))));
         };
-        let stored = &self.map[self.data_start..][info.data_offsets.0..info.data_offsets.1];
-        let mut bytes = reserve(Elem::U8, stored.len())?;
-        bytes.extend_from_slice(stored);
+        let bytes =
+            self.map.slice(self.data_start + info.data_offsets.0..self.data_start + info.data_offsets.1);
+        let stored = |elem| Shared { elem, shape: info.shape.clone(), bytes };
         match Elem::ALL.into_iter().find(|&elem| dtype(elem) == info.dtype) {
-            Some(elem) => Ok(Tensor { elem, shape: info.shape.clone(), bytes }),
-            None if info.dtype == Dtype::U64 => convert::from_u64(info.shape.clone(), bytes),
+            Some(elem) => Ok(stored(elem)),
+            None if info.dtype == Dtype::U64 => {
+                convert::from_u64(info.shape.clone(), stored(Elem::I64).copied()?.bytes).map(Shared::from)
+            }
             None => Err(Error::data(format!("`{name}` is of type {}, which Tegula lacks", info.dtype))),
         }
     }
 
-    /// A tensor that must have this shape, converted to `elem`.
-    pub fn tensor_as(&self, name: &str, elem: Elem, shape: &[usize]) -> Result<Tensor> {
-        let tensor = self.tensor(name)?;
+    /// A tensor as it is stored.
+    #[cfg(feature = "cli")]
+    pub fn tensor(&self, name: &str) -> Result<Tensor> {
+        self.shared(name)?.copied()
+    }
+
+    /// A tensor that must have this shape. It is copied only if it has to be converted to `elem`.
+    pub fn shared_as(&self, name: &str, elem: Elem, shape: &[usize]) -> Result<Shared> {
+        let tensor = self.shared(name)?;
         if tensor.shape != shape {
             let (expected, found) = (type_name(elem, shape), type_name(tensor.elem, &tensor.shape));
             return Err(Error::data(format!("`{name}`: expected {expected}, found {found}")));
+        } else if tensor.elem == elem {
+            return Ok(tensor);
         }
-        convert::convert(tensor, elem).map_err(|error| error.within(format!("`{name}`")))
+        convert::convert(tensor.copied()?, elem)
+            .map(Shared::from)
+            .map_err(|error| error.within(format!("`{name}`")))
     }
+
+    /// The same, as a copy.
+    #[cfg(feature = "cli")]
+    pub fn tensor_as(&self, name: &str, elem: Elem, shape: &[usize]) -> Result<Tensor> {
+        self.shared_as(name, elem, shape)?.copied()
+    }
+}
+
+/// Writes a file of these tensors, one at a time.
+#[cfg(all(feature = "cli", feature = "onnx"))]
+pub fn write(tensors: &[(String, Shared)], to: &mut dyn std::io::Write) -> std::io::Result<()> {
+    // With the widest elements first, each tensor is aligned.
+    let mut sorted: Vec<_> = tensors.iter().collect();
+    sorted.sort_by_key(|(_, tensor)| std::cmp::Reverse(tensor.elem.bytes()));
+    let mut end = 0;
+    let entries = sorted.iter().map(|(name, Shared { elem, shape, bytes })| {
+        let start = end;
+        end += bytes.len();
+        (
+            name.clone(),
+            safetensors::tensor::TensorInfo {
+                dtype: dtype(*elem),
+                shape: shape.clone(),
+                data_offsets: (start, end),
+            },
+        )
+    });
+    let mut header =
+        serde_json::to_vec(&Metadata::new(None, entries.collect()).map_err(std::io::Error::other)?)?;
+    header.resize(
+        (size_of::<u64>() + header.len()).next_multiple_of(tegula_plan::ALIGNMENT) - size_of::<u64>(),
+        b' ',
+    );
+    to.write_all(&(header.len() as u64).to_le_bytes())?;
+    to.write_all(&header)?;
+    sorted.iter().try_for_each(|(_, tensor)| to.write_all(&tensor.bytes))
 }
 
 /// The bytes of a file that holds these tensors.

@@ -1,0 +1,268 @@
+//! The walk over a graph's nodes.
+//!
+//! Symbolic axes stay symbolic, and inputs unread, for as long as they can. When a node needs one to
+//! be a number, it is fixed at its given value and the walk starts again.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::body::{Body, most_known, sizes};
+use crate::interface::{Interface, Parameter};
+use crate::names::{legal_name, quoted};
+use crate::op::{Fault, Op};
+use crate::size::{MOST_AXES, MOST_EXTENT, Size};
+use crate::value::{Number, Value, list};
+use crate::{Elem, Error, Imported, Model, Request, Tensor, ops, proto, source};
+
+/// A size that takes more factors than this to write is replaced by its value.
+const LONGEST_SIZE: usize = 48;
+
+/// What has been fixed at import.
+#[derive(Clone, Default)]
+pub struct Fixed<'a> {
+    pub dims: BTreeSet<String>,
+    pub inputs: BTreeMap<&'a str, Tensor>,
+}
+
+impl Fixed<'_> {
+    fn count(&self) -> usize {
+        self.dims.len() + self.inputs.len()
+    }
+}
+
+pub fn translate(model: &Model, request: &Request) -> Result<Imported, Error> {
+    let graph = &model.graph;
+    if !graph.sparse_initializer.is_empty() {
+        refuse!("sparse initializers are not supported");
+    }
+    let interface = Interface::of(model, request)?;
+    let mut fixed = Fixed::default();
+    loop {
+        let mut walk = Walk {
+            model,
+            request,
+            interface: &interface,
+            body: RefCell::new(Body::new(interface.names.clone())),
+            stored: graph.initializer.iter().map(|tensor| (tensor.name.as_str(), tensor)).collect(),
+            values: FxHashMap::default(),
+            producers: FxHashMap::default(),
+            fixed: fixed.clone(),
+        };
+        let parameters: Vec<Value> = interface.parameters.iter().map(|input| walk.parameter(input)).collect();
+        let refused: Vec<String> = graph.node.iter().filter_map(|node| walk.node(node).err()).collect();
+        if walk.fixed.count() > fixed.count() {
+            fixed = walk.fixed;
+            continue;
+        }
+        match refused.len() {
+            0 => {}
+            1 => refuse!("1 node cannot be imported:\n  {}", refused[0]),
+            count => refuse!("{count} nodes cannot be imported:\n  {}", refused.join("\n  ")),
+        }
+        let results = interface.results.iter().map(|(original, name)| walk.result(original, name));
+        let results = results.collect::<Result<Vec<_>, _>>()?;
+        return source::write(request, &interface, &fixed, &parameters, &results, walk.body.into_inner());
+    }
+}
+
+struct Walk<'a, 'i> {
+    model: &'a Model,
+    request: &'a Request<'a>,
+    interface: &'i Interface<'a>,
+    body: RefCell<Body>,
+    stored: FxHashMap<&'a str, &'a proto::Tensor>,
+    values: FxHashMap<&'a str, Value>,
+    /// The nodes so far, by their outputs. One that was refused leaves those without values.
+    producers: FxHashMap<&'a str, &'a proto::Node>,
+    fixed: Fixed<'a>,
+}
+
+/// What a tensor's name in source is made from. PyTorch ends each with the number of the output.
+fn stem(name: &str) -> String {
+    legal_name(name.strip_suffix("_output_0").unwrap_or(name))
+}
+
+impl<'a> Walk<'a, '_> {
+    fn parameter(&mut self, input: &Parameter<'a>) -> Value {
+        let value = match self.fixed.inputs.get(input.original) {
+            Some(tensor) => {
+                self.body.get_mut().constant(&input.name, tensor.elem, &tensor.shape, tensor.numbers())
+            }
+            None => {
+                let extent = |size: &Size| match Size::dims([size]).is_subset(&self.fixed.dims) {
+                    true => size.eval(&self.interface.expected).map_or_else(|| size.clone(), Size::from),
+                    false => size.clone(),
+                };
+                Value::named(input.name.clone(), input.elem, input.shape.iter().map(extent).collect())
+            }
+        };
+        self.values.insert(input.original, value.clone());
+        value
+    }
+
+    /// `None` if it is the output of a node that was refused. A weight is declared where it is first used.
+    fn value(&mut self, name: &'a str) -> Result<Option<Value>, String> {
+        if self.values.contains_key(name) || self.producers.contains_key(name) {
+            return Ok(self.values.get(name).cloned());
+        }
+        let stored =
+            self.stored.get(name).ok_or_else(|| format!("nothing before it gives {}", quoted(name)))?;
+        let tensor = Tensor::read(stored, self.request.surroundings);
+        let tensor = tensor.map_err(|cause| format!("the initializer {}: {cause}", quoted(name)))?;
+        let value = self.body.get_mut().stored(&stem(name), name, tensor);
+        self.values.insert(name, value.clone());
+        Ok(Some(value))
+    }
+
+    fn node(&mut self, node: &'a proto::Node) -> Result<(), String> {
+        let outcome = self.import(node).or_else(|fault| match fault {
+            Fault::Refused(reason) => Err(reason),
+            Fault::Unknown(at) => self.fix_sources(&node.input[at]),
+            Fault::Symbolic(dims) => self.fix_dims(dims),
+        });
+        for output in &node.output {
+            self.producers.entry(output).or_insert(node);
+        }
+        outcome.map_err(|reason| {
+            let domain = if proto::is_standard(&node.domain) { "" } else { &format!("{}.", node.domain) };
+            let name = node.output.first().filter(|_| node.name.is_empty()).unwrap_or(&node.name);
+            format!("{} at {}: {reason}", quoted(&format!("{domain}{}", node.op_type)), quoted(name))
+        })
+    }
+
+    fn import(&mut self, node: &'a proto::Node) -> Result<(), Fault> {
+        let operator = ops::find(node)?;
+        let mut inputs = Vec::new();
+        for name in &node.input {
+            let input = if name.is_empty() { None } else { self.value(name)? };
+            if input.is_none() && !name.is_empty() {
+                return Ok(());
+            }
+            inputs.push(input);
+        }
+        let first = self.body.get_mut().statements.len();
+        let outputs = operator.apply(Op {
+            node,
+            opset: self.model.opset,
+            inputs,
+            stem: stem(node.output.iter().find(|name| !name.is_empty()).unwrap_or(&node.op_type)),
+            body: &self.body,
+            expected: &self.interface.expected,
+            surroundings: self.request.surroundings,
+            read_inputs: RefCell::default(),
+            read_attributes: RefCell::default(),
+        })?;
+        outputs.iter().try_for_each(check_limits)?;
+
+        let mut renamed: FxHashMap<String, String> = FxHashMap::default();
+        for (at, name) in node.output.iter().enumerate().filter(|output| !output.1.is_empty()) {
+            let Some(mut value) = outputs.get(at).cloned() else { refuse!("output {at} is not supported") };
+            let name = name.as_str();
+            if self.values.contains_key(name) || self.stored.contains_key(name) {
+                refuse!("{} is defined twice", quoted(name));
+            }
+            let body = self.body.get_mut();
+            if !renamed.contains_key(&value.text) && body.defines(first, &value.text) {
+                let own = self.interface.results.get(name).cloned();
+                let own = own.unwrap_or_else(|| body.names.fresh(&stem(name)));
+                body.rename(first, &value.text, &own);
+                renamed.insert(value.text.clone(), own);
+            }
+            value.text = renamed.get(&value.text).cloned().unwrap_or(value.text);
+            self.values.insert(name, value);
+        }
+        Ok(())
+    }
+
+    fn fix_dims(&mut self, dims: BTreeSet<String>) -> Result<(), String> {
+        match dims.iter().find(|dim| !self.interface.expected.contains_key(*dim)) {
+            Some(dim) if self.interface.bounds.contains_key(dim) => {
+                refuse!("it needs the value of `{dim}`, which therefore cannot be per-run")
+            }
+            Some(dim) => refuse!("it needs the value of `{dim}`; give it with -D {dim}=N"),
+            None => self.fixed.dims.extend(dims),
+        }
+        // The walk is repeated if there is any new one. Otherwise this is the last word.
+        refuse!("a shape depends on values that are known only in a run")
+    }
+
+    /// Fixes the inputs and dims from which a tensor is computed.
+    fn fix_sources(&mut self, name: &'a str) -> Result<(), String> {
+        let in_a_run = || format!("a shape depends on {}, which is known only in a run", quoted(name));
+        let (mut pending, mut seen) = (vec![name], FxHashSet::default());
+        let (mut inputs, mut dims) = (Vec::new(), BTreeSet::new());
+        while let Some(name) = pending.pop() {
+            let Some(value) = self.values.get(name).filter(|_| seen.insert(name)) else { continue };
+            if let Some(known) = &value.known {
+                dims.extend(Size::dims(known.iter().filter_map(Number::size)));
+            } else if let Some(node) = self.producers.get(name) {
+                pending.extend(node.input.iter().map(String::as_str));
+            } else if Size::product(&value.shape).range().0 > most_known(value.elem) as i64 {
+                return Err(in_a_run());
+            } else {
+                inputs.extend(self.interface.parameters.iter().find(|input| input.original == name));
+            }
+        }
+        for input in inputs {
+            let name = quoted(input.original);
+            let Some(tensor) = self.request.surroundings.value(input.original) else {
+                refuse!("the input {name} decides a shape, so give it before compiling, with -i or --in-dir");
+            };
+            let expected = input.shape.iter().map(|size| size.eval(&self.interface.expected).map(Size::from));
+            if !expected.eq(sizes(&tensor.shape).into_iter().map(Some)) || tensor.elem != input.elem {
+                let (elem, shape) = (tensor.elem, list(&tensor.shape));
+                refuse!("the input {name} is {elem}[{shape}], not {}[{}]", input.elem, list(&input.shape));
+            } else if tensor.count() > most_known(tensor.elem) {
+                return Err(in_a_run());
+            }
+            dims.extend(Size::dims(&input.shape));
+            self.fixed.inputs.insert(input.original, tensor);
+        }
+        if dims.is_empty() { Err(in_a_run()) } else { self.fix_dims(dims) }
+    }
+
+    /// An output, under its own name.
+    fn result(&mut self, original: &'a str, name: &str) -> Result<Value, Error> {
+        let in_output = |cause| Error(format!("output {}: {cause}", quoted(original)));
+        let value = self.value(original).map_err(in_output)?;
+        let value = value.ok_or_else(|| in_output("nothing gives it".to_owned()))?;
+        let declared = self.model.graph.output.iter().find(|info| info.name == original);
+        if let Some(declared) = declared.and_then(proto::ValueInfo::tensor_type) {
+            check_declared(&value, declared).map_err(in_output)?;
+        }
+        if value.text != name {
+            self.body.get_mut().push(vec![name.to_owned()], format!("let {name} = {value};"));
+        }
+        Ok(Value { text: name.to_owned(), ..value })
+    }
+}
+
+fn check_limits(value: &Value) -> Result<(), Fault> {
+    let known = value.known.iter().flat_map(|known| known.iter().filter_map(Number::size));
+    if let Some(long) = value.shape.iter().chain(known).find(|size| size.length() > LONGEST_SIZE) {
+        return Err(Fault::Symbolic(Size::dims([long])));
+    }
+    if value.rank() > MOST_AXES {
+        refuse!("its result has {} axes, and the limit is {MOST_AXES}", value.rank());
+    }
+    match value.shape.iter().filter_map(Size::fixed).find(|extent| !(0..=MOST_EXTENT).contains(extent)) {
+        Some(extent) => refuse!("its result has an axis of {extent}, and an extent runs from 0 to 2^30"),
+        None => Ok(()),
+    }
+}
+
+/// Exporters often declare an output with no axes where they do not know its shape.
+fn check_declared(value: &Value, declared: &proto::TensorType) -> Result<(), String> {
+    let axes = declared.shape.as_ref().map_or(&[][..], |shape| &shape.dim);
+    let stated = |axis: &proto::Dimension| axis.dim_value.filter(|&extent| extent >= 0);
+    let differs = |(axis, size): (_, &Size)| stated(axis).zip(size.fixed()).is_some_and(|(a, b)| a != b);
+    let elem = if declared.elem_type == 0 { value.elem } else { Elem::numbered(declared.elem_type.into())? };
+    let is_other_rank = !axes.is_empty() && axes.len() != value.rank();
+    if elem != value.elem || is_other_rank || axes.iter().zip(&value.shape).any(differs) {
+        let axes = axes.iter().map(|axis| stated(axis).map_or("_".to_owned(), |extent| extent.to_string()));
+        refuse!("it is declared {elem}[{}], but the graph gives {}", list(axes), value.type_name());
+    }
+    Ok(())
+}
