@@ -10,7 +10,7 @@ use tegula_ir::target::Isa;
 
 use crate::paths::{Path, Setting, Trial, elaborate, numbers, tensor};
 
-fn plan(text: &str, isa: Isa) -> Planned {
+pub fn plan(text: &str, isa: Isa) -> Planned {
     let graph = elaborate(text, &Default::default()).unwrap();
     let mut machine = Machine::with_cpu("test", 2);
     machine.devices.values_mut().for_each(|device| device.cache_bytes = [32 << 10, 512 << 10, 32 << 20]);
@@ -31,7 +31,7 @@ fn stages(text: &str) -> Vec<Stage> {
 }
 
 /// Runs a program with these dims on small whole numbers, on every path and at two cache sizes.
-fn agrees(text: &str, dims: &[(&str, i64)]) {
+pub fn agrees(text: &str, dims: &[(&str, i64)]) {
     let dims = dims.iter().map(|&(name, value)| (name.into(), value)).collect();
     let graph = elaborate(text, &tegula_lang::Options { dims, ..Default::default() }).unwrap();
     let mut dice = fastrand::Rng::with_seed(7);
@@ -223,4 +223,23 @@ fn reductions_that_each_use_the_ones_before_are_stored_once_each() {
         }";
     assert!(stages(text).len() <= 61);
     agrees(text, &[]);
+}
+
+#[test]
+fn subscripts_that_divide_an_axis_are_dense_in_each_phase() {
+    let cases = [
+        ("lo.clamp[y / 2, x / 2]", 2),
+        ("0.75 * lo.clamp[y, x / 2] + 0.25 * lo.clamp[y, x / 2 + 2 * (x % 2) - 1] + hi[y, x]", 2),
+        ("sum[u < 2](lo.zero[y, (x + 1) / 3 - u] * hi.zero[0, (x + 1) % 3 + 3 * u])", 3),
+        ("if x % 2 == 0 { lo.mirror[y, (x - 1) / 4] } else { lo.wrap[y, x / 2] }", 4),
+        ("sum[k < 12](lo[k, (x + k) / 4])", 4),
+    ];
+    for (element, phases) in cases {
+        let text = format!(
+            "dim W = 512;
+            pipeline p(lo: f32[12, W / 2], hi: f32[5, W]) -> (up: f32[5, W]) {{ let up[y, x] = {element}; }}"
+        );
+        assert_eq!(stages(&text).pop().unwrap().strategy.phases, Some(phases), "{element}");
+        [41, 150].into_iter().for_each(|width| agrees(&text, &[("W", width)]));
+    }
 }

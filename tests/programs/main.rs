@@ -1,5 +1,6 @@
 //! Whole programs, run by the interpreter and by every kind of code that this CPU can run.
 
+mod convolutions;
 mod fusion;
 mod graphs;
 mod guarded;

@@ -144,6 +144,9 @@ pub struct Strategy {
     pub rows: Option<(usize, u16)>,
     /// Whether the loop over those rows goes inside the loop over vectors.
     pub rows_inside: bool,
+    /// So many neighbours on the vector axis go in registers of their own, which makes subscripts such
+    /// as `x / 2` dense. It leaves no room for `rows`.
+    pub phases: Option<u16>,
     /// Whether a scan goes a whole row of vectors at a time, reading back the row before.
     pub sweeps: bool,
     /// Whether each vector starts at a multiple of `lanes`, as panels need.

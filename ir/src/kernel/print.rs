@@ -58,6 +58,9 @@ fn write_stage(f: &mut impl Write, stage: &Stage, dims: &Dims) -> fmt::Result {
     let strategy = stage.strategy;
     let along = strategy.vector.map_or("its reductions".into(), |axis| format!("i{axis}"));
     write!(f, "  stage [{}], {} lanes along {along}", parts.join(", "), strategy.lanes)?;
+    if let Some(phases) = strategy.phases {
+        write!(f, ", {phases} phases")?;
+    }
     if let Some((axis, rows)) = strategy.rows {
         write!(f, ", {rows} rows of i{axis}")?;
     }

@@ -37,17 +37,18 @@ struct Subject<'a> {
     free: &'a FreeVars,
     limits: &'a [Limits],
     dims: &'a Dims,
+    step: i64,
 }
 
 impl Lanes {
-    /// `along` differ between lanes, and the first of them by 1 from each to the next. The interior is
-    /// cut along each variable of `middles`, to a range around the value given.
+    /// `along` differ between lanes, and the first of them by `step` from each to the next. The interior
+    /// is cut along each variable of `middles`, to a range around the value given.
     pub fn of(
         func: &Func,
         free: &FreeVars,
         limits: &[Limits],
         dims: &Dims,
-        along: &[VarId],
+        (along, step): (&[VarId], i64),
         middles: &[(VarId, i64)],
     ) -> Lanes {
         let mut vars = vec![false; func.var_count()];
@@ -70,7 +71,7 @@ impl Lanes {
         }
         let mut lanes =
             Lanes { vars, alias: Vec::new(), truth: Vec::new(), slope: Vec::new(), conditions: Vec::new() };
-        let subject = Subject { func, free, limits, dims };
+        let subject = Subject { func, free, limits, dims, step };
         let subscripts = in_subscripts(func);
         // Tests that subscripts need make the interior; a second round applies it to those before them.
         for _ in 0..if middles.is_empty() { 1 } else { 2 } {
@@ -117,12 +118,18 @@ impl Lanes {
         match s.func[e] {
             _ if self.alias(e) != e => self.slope(self.alias(e)),
             _ if !self.varies(s.free, e) => Some(0),
-            Expr::Var(own) => (Some(&own) == var).then_some(1),
+            Expr::Var(own) => (Some(&own) == var).then_some(s.step),
+            Expr::Load { .. } | Expr::Reduce { .. } | Expr::Loop(_) => None,
+            ref expr if s.step > 1 && expr.operands().iter().all(|&a| self.slope(a) == Some(0)) => Some(0),
             _ if s.func.elem(e) != Elem::I32 || s.limits[e.index()] == Limits::of(Elem::I32) => None,
             Expr::Unary(UnOp::Neg, a) => Some(-self.slope(a)?),
             Expr::Binary(BinOp::Add, a, b) => self.slope(a)?.checked_add(self.slope(b)?),
             Expr::Binary(BinOp::Sub, a, b) => self.slope(a)?.checked_sub(self.slope(b)?),
             Expr::Binary(BinOp::Mul, a, b) => self.slope(a)?.checked_mul(s.func.as_int(b)?),
+            Expr::Binary(op @ (BinOp::Div | BinOp::Rem), a, b) if s.step > 1 => {
+                let (slope, by) = (self.slope(a)?, s.func.as_int(b).filter(|&by| by > 0)?);
+                (slope % by == 0).then_some(if op == BinOp::Div { slope / by } else { 0 })
+            }
             _ => None,
         }
     }
@@ -176,13 +183,21 @@ impl Lanes {
 
     /// Whether `form >= 0` holds in the interior, or can be made to while that keeps `middle`.
     fn require(&mut self, s: Subject, mut form: Affine, var: VarId, middle: Option<i64>) -> bool {
-        let own = form.take(|e, _| s.func[e] == Expr::Var(var));
+        let own = form.take(|e, _| s.func[e] == Expr::Var(var) || quotient(s.func, e, var).is_some());
         let moving = form.take(|e, _| !s.free.get(e).is_empty());
-        let [(_, slope)] = own.terms[..] else { return false };
-        if moving.terms.iter().any(|&(e, _)| self.varies(s.free, e)) {
+        let [(own, slope)] = own.terms[..] else { return false };
+        let is_phase = |e: ExprId| matches!(s.func[e], Expr::Binary(BinOp::Rem, ..));
+        if moving.terms.iter().any(|&(e, _)| self.varies(s.free, e) && !is_phase(e)) {
             return false;
         }
         form.constant += moving.limits(|e| s.limits[e.index()]).min;
+        if let Some((shift, by)) = quotient(s.func, own, var) {
+            if slope.abs() != 1 {
+                return false;
+            }
+            form.terms.iter_mut().for_each(|term| term.1 *= by);
+            form.constant = form.constant * by + if slope > 0 { shift } else { by - 1 - shift };
+        }
         let known = self
             .conditions
             .iter()
@@ -203,4 +218,12 @@ impl Lanes {
         }
         true
     }
+}
+
+/// The `shift` and `by` of `(var + shift) / by`, if `e` is that and both are small.
+fn quotient(func: &Func, e: ExprId, var: VarId) -> Option<(i64, i64)> {
+    let Expr::Binary(BinOp::Div, a, b) = func[e] else { return None };
+    let (form, by) = (Affine::of(func, a), func.as_int(b).filter(|by| (2..=1024).contains(by))?);
+    let is_own = matches!(form.terms[..], [(term, 1)] if func[term] == Expr::Var(var));
+    (is_own && form.constant.abs() <= 1024).then_some((form.constant, by))
 }

@@ -7,13 +7,32 @@ use cranelift_entity::EntityRef;
 use tegula_ir::bounds::{Bounds, Limits};
 use tegula_ir::expr::{Binder, Expr, ExprId, Func};
 use tegula_ir::graph::{Graph, Node};
-use tegula_ir::size::Dims;
+use tegula_ir::scalar::BinOp;
+use tegula_ir::size::{Dims, Size};
 
 pub use lanes::Lanes;
 pub use rows::row_shares;
 pub use tegula_ir::analysis::*;
 
 use crate::lower::ops;
+
+/// The axis of which `e` tests one place, if it is such a test.
+pub fn tested_axis(func: &Func, e: ExprId, rank: usize) -> Option<usize> {
+    let Expr::Binary(BinOp::Eq, a, b) = func[e] else { return None };
+    func.as_int(b).and(as_axis(func, a, rank))
+}
+
+/// A short axis, not the last, whose places each have a formula of their own. Computing all of them
+/// together settles the tests, and shares what the formulas have in common.
+pub fn case_axis(func: &Func, extents: &[Size]) -> Option<usize> {
+    let tests = func.iter().filter_map(|(_, expr)| match expr {
+        Expr::Select(test, ..) => tested_axis(func, *test, extents.len().saturating_sub(1)),
+        _ => None,
+    });
+    let short =
+        tests.filter(|&axis| extents[axis].as_const().is_some_and(|places| (2..=8).contains(&places)));
+    short.max().filter(|_| !has_loops(func))
+}
 
 /// For each expression, whether some subscript is computed from it.
 pub fn in_subscripts(func: &Func) -> Vec<bool> {

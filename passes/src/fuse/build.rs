@@ -182,6 +182,7 @@ fn can_stream(graph: &Graph, draft: &Draft) -> bool {
     draft.node.outputs.iter().chain(&draft.node.inputs).all(is_wide)
         && draft.profile.resident.is_empty()
         && !strategy.aligned
+        && strategy.phases.is_none()
         && (strategy.rows.is_none() || row.is_some_and(|row| row * 4 % LINE as i64 == 0))
 }
 
@@ -206,6 +207,7 @@ fn ahead(
     if shape.len() != own.len()
         || matches!(value.layout, Layout::Panels { .. })
         || draft.profile.strategy.vector.is_none()
+        || draft.profile.strategy.phases.is_some()
         || !matches!(draft.node.op, Op::Map(_))
     {
         return None;

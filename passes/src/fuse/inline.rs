@@ -7,6 +7,7 @@ use cranelift_entity::EntityRef;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tegula_ir::expr::{Expr, ExprId, Func};
 use tegula_ir::graph::{Graph, Layout, Node, Op, ValueId};
+use tegula_ir::size::Size;
 
 use super::strategy::{SHORT, STENCIL_ROWS};
 use super::{Region, Story};
@@ -149,12 +150,16 @@ impl Readers<'_> {
             .map(|axis| axis - 1);
         let (mut places, mut columns) = (FxHashSet::default(), FxHashSet::default());
         let (mut reads, mut is_scalar, mut is_moded_in_loop) = (0.0, false, false);
+        let cases = analysis::case_axis(func, &shape);
         for own in self.uses {
             let reader = &self.nodes[own.reader];
             let Expr::Load { mode, index, .. } = &analysis::func(reader)[own.load] else { return None };
             let extents = analysis::extents(graph, reader);
             if mode.is_some() && is_empty_with(&graph.dims, &shape, extents)
                 || self.region.would_alias(graph, node, reader)
+                || cases.is_some_and(|axis| {
+                    !keeps_cases(analysis::func(reader), extents, index[axis], &shape[axis])
+                })
             {
                 return None;
             }
@@ -209,6 +214,12 @@ impl Readers<'_> {
             && graph.values[reader.outputs[0]].layout == Layout::RowMajor
             && analysis::loads(&map.func).all(|load| load.2.is_none())
     }
+}
+
+/// Whether a reader with this subscript on an axis of cases would still know each case when compiled.
+fn keeps_cases(func: &Func, extents: &[Size], e: ExprId, cases: &Size) -> bool {
+    let axis = analysis::as_axis(func, e, extents.len());
+    func.as_int(e).is_some() || axis.is_some_and(|axis| extents[axis] == *cases && !analysis::has_loops(func))
 }
 
 fn is_shifted_axis(func: &Func, e: ExprId) -> bool {

@@ -104,7 +104,11 @@ impl<'a> Model<'a> {
         for member in &stages.members {
             let (def, shape) = (&defs[member.def], analysis::extents(graph, &defs[member.def].node));
             let strategy = def.profile.strategy;
-            let steps = strategy.vector.map(|axis| (axis, strategy.lanes)).into_iter().chain(strategy.rows);
+            let steps = strategy
+                .vector
+                .map(|axis| (axis, strategy.lanes * strategy.phases.unwrap_or(1)))
+                .into_iter()
+                .chain(strategy.rows);
             for (w, step) in steps.filter_map(|(axis, step)| Some((member.windows[axis]?, i64::from(step)))) {
                 let quantum = quanta[w.axis];
                 quanta[w.axis] *= (1..=step).find(|k| quantum * k * w.num % step == 0).unwrap_or(1);
@@ -302,6 +306,16 @@ impl<'a> Model<'a> {
             }
         }
         for (&value, windows) in &self.stages.inputs {
+            let streams = |(_, def): &(_, &Def)| def.profile.streamed.is_some_and(|own| own.0 == value);
+            if let Some((member, def)) = members().find(streams) {
+                // While the rows pass one slab, they fetch the next, but a tile's first is waited for.
+                let (bytes, slab) =
+                    (footprint(value, windows), def.profile.streamed.map_or(0.0, |own| own.1));
+                let size = analysis::volume(&self.graph.dims, &self.graph.values[value].ty.shape) * 4.0;
+                working += slab.min(bytes);
+                total += runs(&member.windows) * (0.3 * bytes + slab.min(bytes)) * self.per_byte(3.0 * size);
+                continue;
+            }
             total += memory(value, windows);
             let readers = members().filter(|(_, def)| def.node.inputs.contains(&value)).count();
             if readers > 1 || members().any(|(_, def)| def.profile.resident.contains(&value)) {
@@ -322,9 +336,19 @@ impl<'a> Model<'a> {
                     let (fresh, down) = ((t.tile[w.axis] * w.num) as f64, counts(&[w.axis]));
                     length = fresh + (length - fresh).max(0.0) * (1.0 / down + restarts / tiles).min(1.0);
                 } else if let Some((_, step)) = strategy.rows.filter(|rows| rows.0 == axis) {
-                    let left = length % f64::from(step);
-                    length += (2.0 * left).min(f64::from(step)) - left;
-                    rows /= f64::from(step);
+                    let (step, count) = (f64::from(step), (extent as f64 / length).ceil());
+                    let last = if w.is_some_and(|w| w.is_partition()) {
+                        extent as f64 - (count - 1.0) * length
+                    } else {
+                        length
+                    };
+                    let spent = |length: f64| match length % step {
+                        // A lone row of a register tile waits on its own sums.
+                        left if length < step && profile.reread > 0.0 => 4.0 * left,
+                        left => length - left + (2.0 * left).min(step),
+                    };
+                    length *= ((count - 1.0) * spent(length) + spent(last)) / ((count - 1.0) * length + last);
+                    rows /= step;
                 } else if strategy.vector == Some(axis) && !strategy.flat && length < extent as f64 {
                     length = (length / f64::from(strategy.lanes)).ceil() * f64::from(strategy.lanes);
                 }

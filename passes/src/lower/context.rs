@@ -64,6 +64,8 @@ pub struct Context<'k> {
     /// The box on each axis, its end excluded. It is not empty.
     pub ranges: Vec<(Reg, Reg)>,
     pub frame: Frame,
+    /// Whether loads are done again rather than shared, as a register tile has no room to keep them.
+    pub reloads: bool,
     /// Each variable's value: one for each row, or one for all.
     vars: Vec<Vec<Value>>,
     pub scopes: Vec<Scope>,
@@ -81,7 +83,7 @@ impl<'k> Context<'k> {
         };
         let ranges = stage.windows.iter().zip(&stage.extents).map(range).collect();
         let free = FreeVars::of(func);
-        let view = Rc::new(Lanes::of(func, &free, &stage.limits, dims, &[], &[]));
+        let view = Rc::new(Lanes::of(func, &free, &stage.limits, dims, (&[], 1), &[]));
         let frame = Frame { view, lanes: 1, count: None, active: None, rows: 0..1 };
         let (plain, vars, scopes) =
             (analysis::index_like(func), vec![Vec::new(); func.var_count()], vec![Scope::default()]);
@@ -98,6 +100,7 @@ impl<'k> Context<'k> {
             fetched,
             ranges,
             frame,
+            reloads: false,
             vars,
             scopes,
         }
@@ -105,7 +108,7 @@ impl<'k> Context<'k> {
 
     /// The function with these variables across the lanes. See [`Lanes::of`].
     pub fn view(&self, along: &[VarId], middles: &[(VarId, i64)]) -> Rc<Lanes> {
-        Rc::new(Lanes::of(self.func, &self.free, &self.stage.limits, self.dims, along, middles))
+        Rc::new(Lanes::of(self.func, &self.free, &self.stage.limits, self.dims, (along, 1), middles))
     }
 
     pub fn limits(&self, e: ExprId) -> Limits {

@@ -57,6 +57,21 @@ impl Linear {
         Linear::default().add(self, factor)
     }
 
+    /// The quotient, rounded down, and the remainder, if that is the same in every lane.
+    pub fn divided(&self, b: &mut Builder, by: i64) -> Option<(Linear, Linear)> {
+        if self.lane % by != 0 {
+            return None;
+        }
+        let (mut whole, terms): (SmallVec<[_; 3]>, _) =
+            self.terms.iter().copied().partition(|term| term.1 % by == 0);
+        whole.iter_mut().for_each(|term| term.1 /= by);
+        let rest = Linear { constant: self.constant, terms, lane: 0 };
+        let word = rest.word(b);
+        let part = b.word_imm(WordOp::Div, word, by);
+        let part = Linear::of(b, part);
+        Some((Linear { constant: 0, terms: whole, lane: self.lane / by }.add(&part, 1), rest.add(&part, -by)))
+    }
+
     /// The product of two sums that are the same in every lane.
     pub fn product(&self, b: &mut Builder, other: &Linear) -> Linear {
         match (self.as_const(), other.as_const()) {

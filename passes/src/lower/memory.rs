@@ -171,7 +171,7 @@ impl Context<'_> {
             let index = self.gathered(slot, &location, lanes);
             Op::Gather { mem: ops::mem(elem), base: location.first.word(&mut self.b), index }
         };
-        let loaded = self.b.op(ty, op);
+        let loaded = if self.reloads { self.b.pinned(ty, op) } else { self.b.op(ty, op) };
         ops::from_memory(&mut self.b, elem, loaded)
     }
 

@@ -8,6 +8,7 @@ mod context;
 mod linear;
 mod memory;
 pub mod ops;
+mod panels;
 mod passes;
 mod reduce;
 mod rounds;

@@ -92,7 +92,12 @@ impl Context<'_> {
             return self
                 .row_passes(edge.view.clone(), &Pass { lanes: strategy.lanes, tail: Tail::Aligned, ..edge });
         }
-        let cut = [axis].into_iter().chain(strategy.rows.map(|rows| rows.0).filter(|&row| row < axis));
+        if let Some(phases) = strategy.phases {
+            return self.phased_passes(axis, phases, edge);
+        }
+        let is_part =
+            |&(row, rows): &(usize, u16)| row < axis && stage.extents[row].as_const() != Some(rows.into());
+        let cut = [axis].into_iter().chain(strategy.rows.filter(is_part).map(|rows| rows.0));
         let middles: Vec<_> =
             cut.map(|axis| (VarId::axis(axis), self.dims.upper(&stage.extents[axis]) / 2)).collect();
         let (view, unrolled) = (self.view(&along, &middles[..1]), self.view(&along, &middles));
@@ -127,6 +132,24 @@ impl Context<'_> {
                 &Pass { lanes: if is_narrow || strategy.flat { 1 } else { register }, ..edge },
             );
         }
+    }
+
+    /// Covers the whole periods of the interior with a register for each phase, and the rest with `edge`.
+    fn phased_passes(&mut self, axis: usize, phases: u16, edge: Pass) {
+        let (var, lanes, period) = (VarId::axis(axis), self.stage.strategy.lanes, i64::from(phases));
+        let view = self.view(&[var], &[(var, self.dims.upper(&self.stage.extents[axis]) / 2)]);
+        let (start, end) = self.interior(&view, axis);
+        let late = self.b.word_imm(WordOp::Add, start, period - 1);
+        let periods = (self.b.word_imm(WordOp::Div, late, period), self.b.word_imm(WordOp::Div, end, period));
+        let fits = self.holds(periods, lanes.into());
+        let quick = Pass { view, rows: phases, lanes, tail: Tail::Overlap, ..edge.over(axis, periods) };
+        self.when(fits, |context| context.pass(&quick));
+        let [first, beyond] = [periods.0, periods.1].map(|at| {
+            let at = self.b.word_imm(WordOp::Mul, at, period);
+            choose(&mut self.b, fits, at, start)
+        });
+        let register = lanes.min(self.b.isa.vector_bits() as u16 / 32);
+        self.around(axis, (first, beyond), &Pass { lanes: register, ..edge });
     }
 
     /// Whether the box often has fewer elements than this on an axis, rather than at most in one tile.
@@ -225,9 +248,10 @@ impl Context<'_> {
                 || row == Some(axis)
         };
         let mut order: Vec<usize> = (0..stage.extents.len()).filter(|&axis| !is_inner(axis)).collect();
-        let (outer, inner) =
-            if strategy.rows_inside { (strategy.vector, row) } else { (row, strategy.vector) };
-        order.extend(outer.into_iter().chain(inner));
+        match strategy.vector.filter(|_| strategy.rows_inside) {
+            Some(vector) => order = self.panel_order(order, vector).into_iter().chain(row).collect(),
+            None => order.extend(row.into_iter().chain(strategy.vector)),
+        }
         let frame = Frame {
             view: pass.view.clone(),
             lanes: pass.lanes,
@@ -268,6 +292,11 @@ impl Context<'_> {
 
     /// Puts lanes at `first` and after. In a flat pass that runs the last axis on past its extent.
     fn bind_lanes(&mut self, pass: &Pass, axis: usize, first: Linear) {
+        if self.stage.strategy.phases.is_some() && pass.rows > 1 {
+            let first = Linear { lane: 1, ..first }.times(pass.rows.into());
+            let phases = (0..pass.rows.into()).map(|phase| Value::Index(first.clone().plus(phase)));
+            return self.bind_rows(VarId::axis(axis), phases.collect());
+        }
         let covered = axis..if pass.flat { self.stage.extents.len() } else { axis + 1 };
         // An axis of one element has become the constant 0 in subscripts, so it cannot carry lanes.
         let last =

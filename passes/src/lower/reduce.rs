@@ -20,6 +20,8 @@ const BLOCK: i64 = 64;
 const TILE_BLOCK: i64 = 256;
 /// A register tile takes so many terms in each round of its loop.
 const ROUNDS: i64 = 4;
+/// Its innermost binder needs no loop for so few.
+const FEW_ROUNDS: i64 = 8;
 /// The place of the best term while there is none. No binder reaches it.
 const NOWHERE: i64 = i32::MAX as i64;
 
@@ -198,18 +200,26 @@ impl Context<'_> {
                 && self.frame.rows.len() > 1
                 && self.func.len() <= 64;
             if is_product
+                && level > 0
                 && level + 1 == reduction.binders.len()
-                && length.is_some_and(|length| length >= 4 * ROUNDS)
+                && !is_block
+                && let Some(length @ 1..=FEW_ROUNDS) = length
             {
-                let is_even = length.is_some_and(|length| length % ROUNDS == 0);
+                return self.unrolled(reduction, start, length, state);
+            }
+            if is_product
+                && level + 1 == reduction.binders.len()
+                && analysis::most_rounds(&self.stage.limits, &own) >= 4 * ROUNDS
+                && rounds.limit.is_none()
+            {
+                let blocks = reduction.block.filter(|_| is_block).map_or(0, |block| block.1);
+                let is_even = length.is_some_and(|length| length % ROUNDS == 0 && blocks % ROUNDS == 0);
                 let left = self.b.word_op(WordOp::Sub, end, start);
+                let left = self.b.word_imm(WordOp::Max, left, 0);
                 let left = self.b.word_imm(WordOp::And, left, if is_even { 0 } else { ROUNDS - 1 });
                 let whole = self.b.word_op(WordOp::Sub, end, left);
                 let state = self.guarded((start, whole), ROUNDS, state, |context, counter, state| {
-                    (0..ROUNDS).fold(state, |state, k| {
-                        context.bind(var, Value::Index(Linear::of(&context.b, counter).plus(k)));
-                        context.framed(context.frame.clone(), |context| context.accumulate(reduction, state))
-                    })
+                    context.unrolled(reduction, counter, ROUNDS, state)
                 });
                 return if is_even { state } else { self.guarded((whole, end), 1, state, round) };
             }
@@ -240,6 +250,21 @@ impl Context<'_> {
         });
         let unchanged = state.clone();
         self.either(left, |context| vector(context, whole, Some(left), state), |_| unchanged)
+    }
+
+    /// Takes so many terms of a register tile's last binder, from `first` on.
+    fn unrolled(&mut self, reduction: &Reduction, first: Reg, terms: i64, mut state: Vec<Reg>) -> Vec<Reg> {
+        let var = reduction.binders[reduction.binders.len() - 1].var;
+        let outer = std::mem::replace(&mut self.reloads, true);
+        for k in 0..terms {
+            self.bind(var, Value::Index(Linear::of(&self.b, first).plus(k)));
+            state = self.framed(self.frame.clone(), |context| {
+                context.fetch_panels(&reduction.binders, k, terms);
+                context.accumulate(reduction, state)
+            });
+        }
+        self.reloads = outer;
+        state
     }
 
     /// Takes one term into each row's state.

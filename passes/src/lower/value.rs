@@ -132,6 +132,11 @@ impl Context<'_> {
                 ops::fma(&mut self.b, elem, x, y, z)
             }
             Expr::Select(c, a, b) => {
+                let is_shared = !self.is_along(c) || self.stage.strategy.phases.is_some();
+                let test = (self.plain[c.as_u32() as usize] && is_shared).then(|| self.index(c, row));
+                if let Some(known) = test.flatten().and_then(|test| test.as_const()) {
+                    return self.spread(if known != 0 { a } else { b }, row, lanes);
+                }
                 let [c, x, y] = [c, a, b].map(|e| self.spread(e, row, lanes));
                 self.b.select(c, x, y)
             }

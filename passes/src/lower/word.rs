@@ -46,7 +46,8 @@ impl Context<'_> {
         }
         let mut index = deep(|| {
             self.sum(e, row).or_else(|| {
-                let word = (!self.varies(e)).then(|| self.operation(e, row))??;
+                let word =
+                    (!self.varies(e) || self.is_of_phase(e, row)).then(|| self.operation(e, row))??;
                 Some(Linear::of(&self.b, word))
             })
         });
@@ -55,6 +56,14 @@ impl Context<'_> {
         }
         self.scopes.last_mut().expect("the strip's own scope").indices.insert(key, index.clone());
         index
+    }
+
+    /// Whether `e` is worked out from values that the lanes share, although they use the vector axis.
+    fn is_of_phase(&mut self, e: ExprId, row: usize) -> bool {
+        let operands = self.func[e].operands();
+        self.stage.strategy.phases.is_some()
+            && self.plain[e.as_u32() as usize]
+            && operands.into_iter().all(|a| self.index(a, row).is_some_and(|index| index.lane == 0))
     }
 
     fn may_wrap(&self, e: ExprId) -> bool {
@@ -78,6 +87,11 @@ impl Context<'_> {
             Expr::Binary(BinOp::Sub, a, b) => Some(self.index(a, row)?.add(&self.index(b, row)?, -1)),
             Expr::Binary(BinOp::Mul, a, b) => {
                 self.func.as_int(b).and_then(|by| Some(self.index(a, row)?.times(by)))
+            }
+            Expr::Binary(op @ (BinOp::Div | BinOp::Rem), a, b) if self.varies(e) => {
+                let by = self.func.as_int(b).filter(|&by| by > 0)?;
+                let (quotient, remainder) = self.index(a, row)?.divided(&mut self.b, by)?;
+                Some(if op == BinOp::Div { quotient } else { remainder })
             }
             _ => None,
         }

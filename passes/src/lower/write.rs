@@ -65,7 +65,8 @@ impl Context<'_> {
 
     fn map(&mut self, results: &[ExprId], streaming: bool) {
         let (stage, rows, lanes) = (self.stage, self.frame.rows.clone(), self.frame.lanes);
-        let is_last = stage.strategy.rows.is_some_and(|(axis, _)| axis + 1 == stage.extents.len());
+        let is_last = stage.strategy.phases.is_some()
+            || stage.strategy.rows.is_some_and(|(axis, _)| axis + 1 == stage.extents.len());
         let mut interleaves =
             |slot: u32| self.own_location(slot, 0, &[]).stride.as_const() == Some(rows.len() as i64);
         if is_last && (2..=4).contains(&rows.len()) && stage.results.iter().all(|&slot| interleaves(slot)) {

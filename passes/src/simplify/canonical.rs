@@ -5,6 +5,7 @@
 
 use cranelift_entity::EntityRef;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 use tegula_ir::expr::{Binder, Expr, ExprId, Func, VarId};
 use tegula_ir::graph::{Graph, Node, Op, Source, ValueId};
 use tegula_ir::scalar::{BinOp, Elem, Mode, Reducer, UnOp};
@@ -98,16 +99,47 @@ impl<'a> Definition<'a> {
                 Some((unrolled, free)) if unrolled.contains(&e) => {
                     Some(self.unroll(r, from, free, *op, binders, *term))
                 }
-                _ => {
-                    let (a, b) = self.factors(func, *term).filter(|_| *op == Reducer::Sum)?;
-                    let binders = binders.iter().map(|binder| r.copy_binder(from, binder)).collect();
-                    let (a, b, zero) = (r.copy(from, a), r.copy(from, b), r.float(func.elem(e), -0.0));
-                    let term = r.add(Expr::Fma(a, b, zero));
-                    Some(r.add(Expr::Reduce { op: *op, binders, term }))
-                }
+                _ if *op == Reducer::Sum => self.sum_of_products(r, from, binders, *term),
+                _ => None,
             },
             _ => None,
         }
+    }
+
+    /// One sum for a nest of them around a product, with no binder that makes a single round.
+    fn sum_of_products(
+        &self,
+        r: &mut Rewriter,
+        from: &mut Import,
+        binders: &[Binder],
+        mut term: ExprId,
+    ) -> Option<ExprId> {
+        let (func, mut all) = (from.func, binders.to_vec());
+        while let Expr::Reduce { op: Reducer::Sum, binders, term: inner } = &func[term]
+            && self.uses[term.index()] == 1
+            && self.unrolled.as_ref().is_some_and(|(unrolled, free)| {
+                !unrolled.contains(&term) && all.iter().all(|binder| free.has(term, binder.var))
+            })
+        {
+            all.extend(binders);
+            term = *inner;
+        }
+        let Expr::Binary(BinOp::Mul, a, b) = func[term] else { return None };
+        let mut kept = SmallVec::new();
+        for (at, binder) in all.iter().enumerate() {
+            let is_needed = kept.is_empty() && at + 1 == all.len();
+            match constant_range(func, binder).filter(|range| range.end - range.start == 1 && !is_needed) {
+                Some(range) => drop(from.vars.insert(binder.var, r.int(range.start))),
+                None => kept.push(r.copy_binder(from, binder)),
+            }
+        }
+        let term = if self.factors(func, term).is_some() {
+            let (a, b, zero) = (r.copy(from, a), r.copy(from, b), r.float(func.elem(term), -0.0));
+            r.add(Expr::Fma(a, b, zero))
+        } else {
+            r.copy(from, term)
+        };
+        Some(r.add(Expr::Reduce { op: Reducer::Sum, binders: kept, term }))
     }
 
     /// The factors of `e`, if it is a product that may fuse with an add.

@@ -1,6 +1,7 @@
 //! Folds, shares and drops, and leaves a graph that fusion can take.
 
 mod canonical;
+mod convolve;
 mod exact;
 mod outline;
 mod pack;
@@ -20,6 +21,7 @@ pub fn simplify(graph: &mut Graph, isa: Isa) {
     canonical::canonicalise(graph, isa);
     share::drop_unused(graph);
     unbounded::bound(graph);
+    convolve::convolve(graph, isa);
     expand(graph, &mut scatter::separate_reads);
     expand(graph, &mut outline::outline);
     expand(graph, &mut scatter::split_histogram);

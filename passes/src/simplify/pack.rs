@@ -28,8 +28,6 @@ struct Operand {
     /// The axis of the result that would run along a panel, and the tensor's axis that it subscripts.
     axis: usize,
     across: usize,
-    /// How many elements of the result read each element.
-    uses: f64,
 }
 
 pub fn pack(graph: &mut Graph, node: Node, isa: Isa, fixed: &Fixed, out: &mut Vec<Node>) {
@@ -59,7 +57,8 @@ pub fn pack(graph: &mut Graph, node: Node, isa: Isa, fixed: &Fixed, out: &mut Ve
     let is_across_rows = |operand: &Operand| matches!(&func[operand.load], Expr::Load { index, .. } if operand.across + 1 == index.len());
     let (mut operands, mut broadcast): (Vec<Operand>, Vec<Operand>) =
         operands.into_iter().partition(|operand| operand.axis == axis);
-    let rows = operands.iter().map(|operand| operand.uses).fold(1.0, f64::max) as i64;
+    let shared = (0..extents.len()).filter(|&row| operands.iter().any(|o| !facts.free.has_axis(o.load, row)));
+    let rows = shared.map(|row| graph.dims.upper(&extents[row])).max_by_key(|&rows| rows.min(8)).unwrap_or(1);
     let width = register_tile(isa, func.elem(operands[0].load), graph.dims.upper(&extents[axis]), rows).1;
 
     broadcast.retain(|operand| {
@@ -74,13 +73,15 @@ pub fn pack(graph: &mut Graph, node: Node, isa: Isa, fixed: &Fixed, out: &mut Ve
     for operand in &operands {
         let Expr::Load { arg, index, .. } = &func[operand.load] else { continue };
         let summed = |k: &usize| !facts.free.only_axes(index[*k], extents.len());
-        let (inner, outer): (Vec<usize>, Vec<usize>) =
+        let (mut inner, outer): (Vec<usize>, Vec<usize>) =
             (0..index.len()).filter(|&k| k != operand.across).partition(summed);
+        // Binders are numbered from the outermost in.
+        inner.sort_by_key(|&k| facts.free.get(index[k]).last());
         let order = [&outer[..], &inner, &[operand.across]].concat();
         let copy = transposed(graph, &node, node.inputs[*arg as usize], &order);
         let width = if operand.axis == axis { width } else { NARROW };
-        let layout =
-            Layout::Panels { outer: outer.len() as u8, axis: order.len() as u8 - 1, width: width.into() };
+        let outer = outer.len() as u8;
+        let layout = Layout::Panels { outer, axis: order.len() as u8 - 1, width: width.into() };
         graph.values[copy.outputs[0]].layout = layout;
         packed.insert(operand.load, (copy.outputs[0], order));
         out.push(copy);
@@ -127,7 +128,7 @@ fn operands(graph: &Graph, node: &Node, facts: &Facts, fixed: &Fixed) -> Vec<Ope
                 .iter()
                 .all(|var| var.index() < extents.len() || facts.rounds[var.index()] > 1.0);
             if !in_range && !elsewhere && in_reduction {
-                operands.push(Operand { load, axis, across, uses });
+                operands.push(Operand { load, axis, across });
             }
         }
     }

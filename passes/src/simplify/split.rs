@@ -22,11 +22,13 @@ const LONG: f64 = 32768.0;
 /// many streams the caches can follow.
 const LARGE: f64 = 524288.0;
 const STREAMS: i64 = 16;
+/// A contraction goes in blocks of which a panel takes so much, if it would take more than twice that.
+/// The one in use and the next then share the second cache with the rows that pass them.
+const SLAB_BYTES: f64 = 131072.0;
 
 pub fn split_reductions(graph: &mut Graph, node: Node, out: &mut Vec<Node>) {
     let func = analysis::func(&node);
-    let packed = node.inputs.iter().any(|&input| matches!(graph.values[input].layout, Layout::Panels { .. }));
-    if !matches!(node.op, Op::Map(_)) || packed || !analysis::has_loops(func) {
+    if !matches!(node.op, Op::Map(_)) || !analysis::has_loops(func) {
         return out.push(node);
     }
     let facts = Facts::of_node(graph, &node);
@@ -66,6 +68,16 @@ fn block_length(graph: &Graph, node: &Node, facts: &Facts, e: ExprId) -> Option<
     }
     let (elements, terms) = (analysis::volume(&graph.dims, extents), facts.terms(binders));
     let rounds = facts.rounds[binders[0].var.index()];
+    let panels = node.inputs.iter().filter_map(|&input| match graph.values[input].layout {
+        Layout::Panels { width, .. } => Some(f64::from(width) * graph.values[input].ty.elem.bytes() as f64),
+        _ => None,
+    });
+    if let Some(width) = panels.reduce(f64::max) {
+        let blocks = (terms * width / SLAB_BYTES).ceil().min(rounds);
+        let is_reused = elements * func.elem(e).bytes() as f64 >= 8.0 * width && extents.len() > 1;
+        return (terms * width > 2.0 * SLAB_BYTES && blocks > 1.0 && is_reused)
+            .then(|| (rounds / blocks).ceil() as i64);
+    }
     let walks_columns = analysis::loads(func).any(|(load, .., index)| {
         let is_large = |axis: usize| graph.dims.upper(&extents[axis]) > 1;
         let (Some(&last), Some(axis)) = (index.last(), extents.len().checked_sub(1)) else { return false };

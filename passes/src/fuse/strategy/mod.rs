@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use tegula_ir::expr::{Expr, ExprId, Func, VarId};
 use tegula_ir::graph::{Graph, Layout, Node, Op, ValueId};
 use tegula_ir::kernel::Strategy;
-use tegula_ir::scalar::Elem;
+use tegula_ir::scalar::{BinOp, Elem};
 use tegula_ir::target::Isa;
 
 use crate::analysis::{self, Affine, Facts, Lanes};
@@ -29,6 +29,8 @@ pub(super) struct Profile {
     /// The inputs that it reads over and over, and the bytes that it reads of them for one element.
     pub resident: Vec<ValueId>,
     pub reread: f64,
+    /// Panels of weights, which it goes through once for each tile, and the bytes that it holds of them.
+    pub streamed: Option<(ValueId, f64)>,
     /// How many elements it loads or stores for one of its own.
     pub accesses: f64,
     /// Whether `cycles` counts a data range or a `while` at its worst.
@@ -50,19 +52,20 @@ pub(super) fn choose(graph: &mut Graph, node: &Node, facts: &Facts, isa: Isa) ->
     let rank = stage.extents.len();
     let mut profile = match (&node.op, stage.panels()) {
         (Op::Map(_), Some((axis, width))) => {
-            stage.along(axis, false, Some(width)).expect("any axis can take lanes")
+            stage.along(axis, Spread::Panel(width)).expect("any axis can take lanes")
         }
         (Op::Scatter(_), _) if scatters_densely => {
-            stage.along(rank - 1, false, None).expect("any axis can take lanes")
+            stage.along(rank - 1, Spread::Plain).expect("any axis can take lanes")
         }
         (Op::Scatter(_), _) => stage.scalar(),
         (op, _) => {
             let is_scanned = |axis: usize| matches!(op, Op::Scan(scan) if scan.axis == axis);
             let axes = (0..rank).rev().filter(|&axis| stage.extents[axis] > 1 && !is_scanned(axis));
             let flat = axes.clone().filter(|&axis| axis + 1 < rank && !(axis..rank).any(is_scanned));
-            let options = flat.map(|axis| (axis, true)).chain(axes.map(|axis| (axis, false)));
+            let options = flat.map(|axis| (axis, Spread::Flat)).chain(axes.map(|axis| (axis, Spread::Plain)));
+            let options = options.chain(stage.phases().map(|phases| (rank - 1, Spread::Phases(phases))));
             let profiles =
-                options.filter_map(|(axis, flat)| stage.along(axis, flat, None)).chain([stage.scalar()]);
+                options.filter_map(|(axis, spread)| stage.along(axis, spread)).chain([stage.scalar()]);
             profiles.min_by(|a, b| a.cycles.total_cmp(&b.cycles)).expect("scalar code always works")
         }
     };
@@ -78,7 +81,8 @@ pub(super) fn choose(graph: &mut Graph, node: &Node, facts: &Facts, isa: Isa) ->
 fn is_dense_scatter(graph: &mut Graph, node: &Node, facts: &Facts) -> bool {
     let Op::Scatter(scatter) = &node.op else { return false };
     let Some(last) = scatter.extents.len().checked_sub(1) else { return false };
-    let lanes = Lanes::of(&scatter.func, &facts.free, &facts.limits, &graph.dims, &[VarId::axis(last)], &[]);
+    let lanes =
+        Lanes::of(&scatter.func, &facts.free, &facts.limits, &graph.dims, (&[VarId::axis(last)], 1), &[]);
     let mut bounds = analysis::bounds(&graph.dims, &scatter.func, &scatter.extents);
     let shape = &graph.values[node.inputs[0]].ty.shape;
     let moving: Vec<_> =
@@ -88,6 +92,17 @@ fn is_dense_scatter(graph: &mut Graph, node: &Node, facts: &Facts) -> bool {
         && moving
             .iter()
             .all(|&(&e, extent)| is_even(e) && bounds.within(&scatter.func, &mut graph.dims, e, extent))
+}
+
+/// How the elements of the vector axis go into lanes.
+#[derive(Clone, Copy, PartialEq)]
+enum Spread {
+    Plain,
+    /// With those of the later axes.
+    Flat,
+    /// Exactly so many at a time.
+    Panel(i64),
+    Phases(u16),
 }
 
 struct Stage<'a> {
@@ -202,11 +217,34 @@ impl Stage<'_> {
 
     fn profile(&self, strategy: Strategy) -> Profile {
         let accesses = 1.0 + analysis::loads(self.func).map(|load| self.facts.weight(load.0)).sum::<f64>();
-        Profile { strategy, accesses, cycles: 0.0, resident: Vec::new(), reread: 0.0, worst_case: false }
+        Profile {
+            strategy,
+            accesses,
+            cycles: 0.0,
+            resident: Vec::new(),
+            reread: 0.0,
+            streamed: None,
+            worst_case: false,
+        }
     }
 
-    /// Lanes along `axis`, and over the axes after it if `flat`; exactly `width` of them if given.
-    fn along(&self, axis: usize, flat: bool, width: Option<i64>) -> Option<Profile> {
+    /// The small number by which a map's subscripts divide its last axis.
+    fn phases(&self) -> Option<u16> {
+        let last = self.extents.len().checked_sub(1).filter(|_| matches!(self.node.op, Op::Map(_)))?;
+        let divisors = self.func.iter().filter_map(|(e, expr)| match *expr {
+            Expr::Binary(BinOp::Div, a, by) if self.plain[e.index()] && self.facts.free.has_axis(a, last) => {
+                self.func.as_int(by).filter(|by| (2..=4).contains(by))
+            }
+            _ => None,
+        });
+        divisors.max().filter(|by| self.extents[last] >= by * (self.lanes + 2)).map(|by| by as u16)
+    }
+
+    fn along(&self, axis: usize, spread: Spread) -> Option<Profile> {
+        let flat = spread == Spread::Flat;
+        let width = if let Spread::Panel(width) = spread { Some(width) } else { None };
+        let phases = if let Spread::Phases(phases) = spread { Some(phases) } else { None };
+        let step = phases.map_or(1, i64::from);
         let (func, facts, rank) = (self.func, self.facts, self.extents.len());
         let inner: i64 =
             self.extents[axis + 1..].iter().fold(1, |product, &extent| extent.saturating_mul(product));
@@ -216,7 +254,8 @@ impl Stage<'_> {
         }
         let aligned = width.is_some() || matches!(self.node.op, Op::Scatter(_));
         let middle = (!aligned).then_some((vars[0], self.extents[axis] / 2));
-        let view = Lanes::of(func, &facts.free, &facts.limits, &self.graph.dims, &vars, middle.as_slice());
+        let view =
+            Lanes::of(func, &facts.free, &facts.limits, &self.graph.dims, (&vars, step), middle.as_slice());
         if flat && !((2..SHORT).contains(&inner) && self.is_flat(&view, axis)) {
             return None;
         }
@@ -229,7 +268,7 @@ impl Stage<'_> {
         let (strategy, product) = self.unroll(
             &view,
             &live,
-            Strategy { vector: Some(axis), flat, aligned, ..Strategy::default() },
+            Strategy { vector: Some(axis), flat, aligned, phases, ..Strategy::default() },
             length,
             width,
         );
@@ -241,6 +280,7 @@ impl Stage<'_> {
             (f64::from(rows.map_or(1, |rows| rows.1)), (lanes as f64 / self.lanes as f64).max(1.0));
         let shares =
             rows.filter(|_| !product).map(|(row, _)| analysis::row_shares(func, &facts.free, row, unrolled));
+        let cases = self.cases().filter(|&cases| rows.is_some_and(|(row, _)| row == cases));
         let mut sums = 0.0;
         let (mut arithmetic, mut memory) = (0.0, 0.0);
         for (e, expr) in func.iter().filter(|(e, _)| live[e.index()]) {
@@ -264,7 +304,13 @@ impl Stage<'_> {
                     };
                     memory += share * self.width(e) * self.access_cost(stride);
                     let is_spread = stride.is_some_and(|stride| stride.abs() > 16);
-                    if varies && (repeated > 1.0 && facts.weight(e) > 1.0 || is_spread) {
+                    if product && self.is_prepared(input) && varies {
+                        profile.streamed =
+                            Some((input, facts.weight(e) * (lanes * func.elem(e).bytes() as i64) as f64));
+                    } else if product && self.has_prepared_panels() && facts.weight(e) > 1.0 {
+                        profile.resident.push(input);
+                        profile.reread += facts.weight(e) * func.elem(e).bytes() as f64 / lanes as f64;
+                    } else if varies && (repeated > 1.0 && facts.weight(e) > 1.0 || is_spread) {
                         profile.resident.push(input);
                         profile.reread += share * if is_spread { 16.0 } else { func.elem(e).bytes() as f64 };
                     }
@@ -274,13 +320,15 @@ impl Stage<'_> {
                     arithmetic += if matches!(func[*term], Expr::Fma(..)) { 0.0 } else { terms };
                     sums += terms;
                 }
+                &Expr::Select(test, ..)
+                    if cases.is_some() && analysis::tested_axis(func, test, rank) == cases => {}
                 _ if self.plain[e.index()] && view.slope(e).is_some() => {}
                 _ => arithmetic += share * self.width(e) * f64::from(analysis::op_cost(func, e)),
             }
         }
         let stride = if flat || width.is_some() && inner == 1 {
             1
-        } else if interleaves {
+        } else if interleaves || phases.is_some() {
             2
         } else {
             inner

@@ -3,12 +3,12 @@
 use cranelift_entity::EntityRef;
 use rustc_hash::FxHashMap;
 use tegula_ir::expr::{Expr, ExprId};
-use tegula_ir::graph::{Op, ValueId};
+use tegula_ir::graph::{Layout, Op, ValueId};
 use tegula_ir::kernel::Strategy;
 use tegula_ir::scalar::Elem;
 use tegula_ir::target::Isa;
 
-use super::{STENCIL_ROWS, Stage};
+use super::{LATENCY, STENCIL_ROWS, Stage};
 use crate::analysis::{self, Lanes};
 
 /// A panel of at most this size stays in the first cache while all the rows of a tile pass it.
@@ -20,24 +20,33 @@ const WAYS: i64 = 8;
 /// The rows and lanes of the register tile for a product with so many columns and rows.
 pub(crate) fn register_tile(isa: Isa, elem: Elem, columns: i64, rows: i64) -> (u16, u16) {
     let lanes = i64::from(isa.vector_bits()) / (8 * elem.bytes() as i64).max(32);
-    let mut vectors = match rows {
-        ..=1 => 8,
-        2 => 4,
-        _ => 2 + 2 * i64::from(isa == Isa::Avx512),
+    let cycles = |&vectors: &i64| {
+        let panels = (columns.max(1) as u64).div_ceil((vectors * lanes) as u64);
+        term_cycles(vectors, tile_rows(isa, vectors, rows), rows) * panels as f64
     };
-    let padded = |vectors: i64| (columns as u64).next_multiple_of((vectors * lanes) as u64) as f64;
-    while vectors > 1 && padded(vectors) > 1.2 * padded(vectors / 2) {
-        vectors /= 2;
-    }
+    let most = match rows {
+        ..=1 => 8,
+        _ if rows == 2 || isa == Isa::Avx512 => 4,
+        _ => 2,
+    };
+    let choices = [8, 4, 2, 1].into_iter().filter(|&vectors| vectors <= most);
+    let vectors = choices.min_by(|a, b| cycles(a).total_cmp(&cycles(b))).expect("one vector always fits");
     (tile_rows(isa, vectors, rows), (vectors * lanes) as u16)
 }
 
-/// As many rows of accumulators as fit beside one row of operands, in groups of nearly one size.
+/// The cycles that all the `rows` take for one term, in register tiles of this size.
+fn term_cycles(vectors: i64, height: u16, rows: i64) -> f64 {
+    let (sums, loads) = ((i64::from(height) * vectors) as f64, (i64::from(height) + vectors) as f64);
+    let groups = (rows.max(1) as u64).div_ceil(height.into()) as f64;
+    ((sums / 2.0).max(loads / 2.0).max(LATENCY) + 0.1 * loads + 0.3) * groups
+}
+
+/// The quickest number of rows of accumulators that fits beside one row of operands.
 fn tile_rows(isa: Isa, vectors: i64, rows: i64) -> u16 {
     let spare = if isa.has_fma() { 2 } else { 6 };
-    let most = ((i64::from(isa.vector_registers()) - vectors - spare) / vectors).clamp(1, 10) as u64;
-    let rows = rows.max(1) as u64;
-    rows.div_ceil(rows.div_ceil(most)) as u16
+    let most = ((i64::from(isa.vector_registers()) - vectors - spare) / vectors).min(rows).clamp(1, 10);
+    let cycles = |&height: &u16| term_cycles(vectors, height, rows);
+    (1..=most as u16).rev().min_by(|a, b| cycles(a).total_cmp(&cycles(b))).expect("one row always fits")
 }
 
 impl Stage<'_> {
@@ -52,6 +61,9 @@ impl Stage<'_> {
         width: Option<i64>,
     ) -> (Strategy, bool) {
         let (axis, rank) = (strategy.vector.expect("there is a vector axis"), self.extents.len());
+        if strategy.phases.is_some() {
+            return (Strategy { lanes: self.lanes as u16, ..strategy }, false);
+        }
         let is_map = matches!(self.node.op, Op::Map(_));
         let last = analysis::extents(self.graph, self.node)[rank - 1].as_const();
         let channels = last.filter(|last| {
@@ -65,8 +77,10 @@ impl Stage<'_> {
                 if self.lanes * 64 == i64::from(self.isa.vector_bits()) { Elem::F64 } else { Elem::F32 };
             let lanes =
                 width.unwrap_or_else(|| register_tile(self.isa, elem, length, self.extents[row]).1.into());
-            strategy.rows_inside = terms * lanes as f64 * 4.0 <= PANEL_BYTES;
+            strategy.rows_inside = terms * lanes as f64 * 4.0 <= PANEL_BYTES || self.has_prepared_panels();
             (Some((row, tile_rows(self.isa, (lanes / self.lanes).max(1), self.extents[row]))), lanes)
+        } else if let Some(row) = self.cases().filter(|&row| row < axis && apart.is_empty()) {
+            (Some((row, self.extents[row] as u16)), width.unwrap_or(self.lanes))
         } else if let Some(channels) = channels {
             (Some((rank - 1, channels as u16)), self.lanes)
         } else if let Some(&(_, dense)) = apart.first() {
@@ -104,6 +118,21 @@ impl Stage<'_> {
             Strategy { rows: rows.filter(|rows| rows.1 > 1), lanes: lanes as u16, ..strategy },
             product.is_some(),
         )
+    }
+
+    pub(super) fn cases(&self) -> Option<usize> {
+        let is_map = matches!(self.node.op, Op::Map(_));
+        analysis::case_axis(self.func, analysis::extents(self.graph, self.node)).filter(|_| is_map)
+    }
+
+    /// Whether a value is panels of weights, which are not in any cache when a run starts.
+    pub(super) fn is_prepared(&self, value: ValueId) -> bool {
+        matches!(self.graph.values[value].layout, Layout::Panels { .. })
+            && self.graph.prepare.results.contains(&value)
+    }
+
+    pub(super) fn has_prepared_panels(&self) -> bool {
+        self.node.inputs.iter().any(|&input| self.is_prepared(input))
     }
 
     /// The loads and stores whose lanes lie a cache line or more apart: by how many bytes, and the
