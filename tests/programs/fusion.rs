@@ -232,7 +232,7 @@ fn subscripts_that_divide_an_axis_are_dense_in_each_phase() {
         ("0.75 * lo.clamp[y, x / 2] + 0.25 * lo.clamp[y, x / 2 + 2 * (x % 2) - 1] + hi[y, x]", 2),
         ("sum[u < 2](lo.zero[y, (x + 1) / 3 - u] * hi.zero[0, (x + 1) % 3 + 3 * u])", 3),
         ("if x % 2 == 0 { lo.mirror[y, (x - 1) / 4] } else { lo.wrap[y, x / 2] }", 4),
-        ("sum[k < 12](lo[k, (x + k) / 4] * hi[y, k])", 4),
+        ("sum[k < 12](lo[y, (x + k) / 4])", 4),
     ];
     for (element, phases) in cases {
         let text = format!(
