@@ -89,6 +89,10 @@ impl Work for Counts {
 }
 
 fn run(crew: &Arc<Crew>, nodes: Nodes, choice: Choice, priority: i32, runs: u32) {
+    repeat(&mut executor(crew, nodes, choice, priority), nodes, runs);
+}
+
+fn executor(crew: &Arc<Crew>, nodes: Nodes, choice: Choice, priority: i32) -> Executor {
     assert!(nodes.len() < MOST_NODES && nodes.iter().all(|node| node.1 <= MOST_UNITS));
     let after = [Vec::new()].into_iter().chain(nodes.iter().map(|node| node.0.to_vec())).collect();
     let mut executor = Executor::new(&Shape { after, lanes: 2, choice, priority }, crew.clone());
@@ -97,6 +101,10 @@ fn run(crew: &Arc<Crew>, nodes: Nodes, choice: Choice, priority: i32, runs: u32)
     for (node, &(_, units, tickets)) in (1..).zip(nodes) {
         executor.set_split(node, Split { units, tickets, lane: Some((node + 1) % 2), longest });
     }
+    executor
+}
+
+fn repeat(executor: &mut Executor, nodes: Nodes, runs: u32) {
     let cells = nodes.iter().map(|node| (0..node.1).map(|_| UnsafeCell::new(0)).collect()).collect();
     let counts = Counts { nodes, cells };
     for run in 1..=runs {
@@ -158,6 +166,22 @@ fn a_borrowed_thread_is_asked_for_when_there_is_work() {
         let lender = Arc::new(|work: Box<dyn FnOnce() + Send>| drop(loom::thread::spawn(work)));
         run(&Arc::new(Crew::new(1, Some(lender as executor::Lender), false)), SPLIT, Choice::OwnFirst, 0, 1);
     });
+}
+
+#[test]
+fn a_node_that_is_set_aside_wakes_the_caller_when_it_is_done() {
+    for choice in CHOICES {
+        model(PREEMPTIONS, move || {
+            let mut executor = executor(&Arc::new(Crew::new(1, None, false)), DIAMOND, choice, 0);
+            let (sender, ready) = loom::sync::mpsc::channel();
+            executor.on_aside(move |node| sender.send(node).unwrap());
+            executor.set_aside(1);
+            let carry_out = executor.outsider();
+            let queue = loom::thread::spawn(move || carry_out(ready.recv().unwrap()));
+            repeat(&mut executor, DIAMOND, 1);
+            queue.join().unwrap();
+        });
+    }
 }
 
 #[test]
