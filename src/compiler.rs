@@ -17,7 +17,7 @@ use std::panic::{self, AssertUnwindSafe};
 pub use api::{Compiled, Compiler};
 use rayon::prelude::*;
 pub use settings::{Effort, Objective};
-use tegula_backends::{assemble, cpu};
+use tegula_backends::{assemble, cpu, wgsl};
 use tegula_ir::graph::Graph;
 use tegula_ir::kernel::{Kernel, Kernels};
 use tegula_ir::machine::{Device, Machine};
@@ -29,7 +29,7 @@ use tegula_passes::schedule::{Devices, Options, Problem, Scheduled};
 use tegula_passes::{lower, schedule, simplify};
 use tegula_plan::Section;
 
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// Fewer kernels than this compile sooner than threads start.
 const KERNELS_PER_THREAD: usize = 2;
@@ -50,20 +50,32 @@ pub struct Planned {
 }
 
 /// From the front end's graph to kernels and a schedule, and to a second without a GPU if that has one.
-pub fn plan(graph: Graph, machine: Machine, isa: Isa, options: &Options) -> Result<Planned> {
+pub fn plan(mut graph: Graph, machine: Machine, isa: Isa, options: &Options) -> Result<Planned> {
+    simplify::general(&mut graph, isa);
     let spare = machine.devices.values().any(Device::is_gpu).then(|| graph.clone());
-    let mut planned = run_passes(graph, machine, isa, options)?;
-    if let Some(graph) = spare.filter(|_| planned.schedule.uses_gpu(&planned.machine)) {
-        let options = Options { devices: Devices::Cpu, standby: true, ..*options };
-        let mut fallback = run_passes(graph, planned.machine.clone(), isa, &options)?;
-        planned.warnings.list.append(&mut fallback.warnings.list);
-        planned.fallback = Some(Box::new(fallback));
+    let has_sides = schedule::choose_sides(&mut graph, &machine, isa, options);
+    let outcome = run_passes(graph, machine.clone(), isa, options);
+    let Some(spare) = spare else { return outcome };
+    let without_gpu =
+        |standby| run_passes(spare, machine, isa, &Options { devices: Devices::Cpu, standby, ..*options });
+    match outcome {
+        Ok(mut planned) if planned.schedule.uses_gpu(&planned.machine) => {
+            let mut fallback = without_gpu(true)?;
+            planned.warnings.list.append(&mut fallback.warnings.list);
+            Ok(Planned { fallback: Some(Box::new(fallback)), ..planned })
+        }
+        // What does not fit with the GPU, or is late there, may do without it.
+        Err(error) if has_sides && options.devices == Devices::Auto && error.kind() == ErrorKind::Program => {
+            without_gpu(false).map_err(|_| error)
+        }
+        outcome => outcome,
     }
-    Ok(planned)
 }
 
+/// The passes that follow once each node has its kind of device.
 fn run_passes(mut graph: Graph, machine: Machine, isa: Isa, options: &Options) -> Result<Planned> {
-    simplify::simplify(&mut graph, isa);
+    simplify::for_gpu(&mut graph, &machine);
+    simplify::for_cpu(&mut graph, isa);
     verify("simplifying", || graph.verify())?;
     let scheduled = schedule::schedule(&mut graph, &machine, isa, options);
 
@@ -99,7 +111,8 @@ impl Planned {
     /// Its part of a plan, and its fallback's. `generate` gives the machine code of either.
     pub fn sections(&self, generate: &dyn Fn(&Planned) -> Result<Vec<Vec<u8>>>) -> Result<Vec<Section>> {
         let Planned { graph, machine, isa, schedule, kernels, .. } = self;
-        let shaders = Vec::new();
+        let shaders = kernels.on_gpu().map(|(_, kernel)| wgsl::compile(kernel, &graph.dims));
+        let shaders = shaders.collect::<Result<_, _>>().map_err(Error::internal)?;
         let mut own = assemble::section(graph, machine, schedule, kernels, &generate(self)?, shaders, *isa);
         let Some(fallback) = self.fallback.as_ref().filter(|_| own.on_gpu) else { return Ok(vec![own]) };
         let mut sections = fallback.sections(generate)?;

@@ -17,6 +17,18 @@ pub struct Attrs {
     pub deadline: Option<(u64, Span)>,
     pub redundant: Option<u8>,
     pub sweep: Sweep,
+    pub side: Side,
+}
+
+/// The kind of device that a node's code is made for. The passes choose it, within what `on` and
+/// `requires` allow.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Side {
+    #[default]
+    Cpu,
+    Gpu,
+    /// A CPU, as no GPU can run it, for this reason.
+    CpuOnly(&'static str),
 }
 
 /// A node's part in a gradient. Equal nodes of different sweeps are never merged.

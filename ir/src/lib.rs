@@ -4,6 +4,7 @@
 //! |---|---|
 //! | [`graph`] | what a program computes |
 //! | [`kernel`] | which definitions are computed together, tile by tile |
+//! | [`gpu`] | the same for a GPU, with its workgroups and invocations |
 //! | [`strip`] | the loops and vector operations of a kernel |
 //! | [`schedule`] | where and when each kernel runs on a [`machine`], and in which bytes |
 //!
@@ -15,6 +16,7 @@ pub mod analysis;
 pub mod attrs;
 pub mod bounds;
 pub mod expr;
+pub mod gpu;
 pub mod graph;
 pub mod interpret;
 pub mod kernel;

@@ -1,8 +1,9 @@
 //! `tg emit`
 
-use tegula_backends::cpu;
-use tegula_ir::kernel::Kernel;
-use tegula_ir::schedule::Action;
+use std::collections::BTreeMap;
+
+use tegula_backends::{cpu, wgsl};
+use tegula_ir::schedule::{Action, Code};
 
 use super::console;
 use super::options::Program;
@@ -13,7 +14,8 @@ use crate::{Error, Result};
 #[command(after_help = "\
 Examples:
   tg emit edges.tg --stage kernels
-  tg emit edges.tg --stage asm --isa avx512")]
+  tg emit edges.tg --stage asm --isa avx512
+  tg emit edges.tg --stage wgsl --device gpu")]
 pub struct Args {
     /// What to print
     #[arg(long)]
@@ -36,23 +38,17 @@ enum Stage {
     Clif,
     /// Machine code
     Asm,
+    /// The shaders of the steps on a GPU
+    Wgsl,
 }
 
 pub fn run(Args { stage, program }: Args) -> Result<()> {
-    let describe: fn(&Planned, &Kernel) -> Result<String> = match stage {
+    let planned = match stage {
         Stage::Graph => return console::print(program.unit()?.0.graph.to_string()),
         Stage::Simplified => return console::print(program.planned()?.graph.to_string()),
-        Stage::Kernels => |planned, kernel| Ok(kernel.display(&planned.graph.dims).to_string()),
-        Stage::Strips => |planned, kernel| Ok(planned.lower(kernel)?.to_string()),
-        Stage::Clif => {
-            |planned, kernel| cpu::clif(&planned.lower(kernel)?, planned.isa).map_err(Error::internal)
-        }
-        Stage::Asm => {
-            |planned, kernel| cpu::asm(&planned.lower(kernel)?, planned.isa).map_err(Error::internal)
-        }
+        _ => program.planned()?,
     };
-    let planned = program.planned()?;
-    let mut first_names = std::collections::HashMap::new();
+    let mut first_names = BTreeMap::new();
     for phase in [&planned.schedule.main, &planned.schedule.init, &planned.schedule.prepare] {
         phase.block.walk(&mut |step| {
             if let Action::Run(run) = &step.action {
@@ -60,8 +56,37 @@ pub fn run(Args { stage, program }: Args) -> Result<()> {
             }
         });
     }
-    planned.kernels.iter().try_for_each(|(id, kernel)| {
-        let names = first_names.get(&id).map_or(String::new(), |names| names.join(", "));
-        console::print(format!("; {id}: {names}\n{}\n\n", describe(&planned, kernel)?.trim_end()))
+    if matches!(stage, Stage::Wgsl) && planned.kernels.on_gpu().len() == 0 {
+        return console::print(
+            "// No step of this plan is on a GPU. `--device gpu` puts there all that can be.\n",
+        );
+    }
+    first_names.into_iter().try_for_each(|(code, names)| {
+        let Some(text) = describe(&planned, code, stage)? else { return Ok(()) };
+        let (comment, names) = (if matches!(stage, Stage::Wgsl) { "//" } else { ";" }, names.join(", "));
+        let names: String = names.chars().filter(|c| !c.is_control()).collect();
+        console::print(format!("{comment} {code}: {names}\n{}\n\n", text.trim_end()))
     })
+}
+
+/// A kernel at one stage, unless kernels for its kind of device do not pass through that.
+fn describe(planned: &Planned, code: Code, stage: Stage) -> Result<Option<String>> {
+    let (kernels, dims, isa) = (&planned.kernels, &planned.graph.dims, planned.isa);
+    Ok(Some(match (code, stage) {
+        (Code::Cpu(id), Stage::Kernels) => kernels[id].display(dims).to_string(),
+        (Code::Cpu(id), Stage::Strips) => planned.lower(&kernels[id])?.to_string(),
+        (Code::Cpu(id), Stage::Clif) => {
+            cpu::clif(&planned.lower(&kernels[id])?, isa).map_err(Error::internal)?
+        }
+        (Code::Cpu(id), Stage::Asm) => {
+            cpu::asm(&planned.lower(&kernels[id])?, isa).map_err(Error::internal)?
+        }
+        (Code::Gpu(id), Stage::Kernels) => kernels[id].display(dims).to_string(),
+        (Code::Gpu(id), Stage::Wgsl) => {
+            let shaders = wgsl::compile(&kernels[id], dims).map_err(Error::internal)?.shaders;
+            let sources: Vec<String> = shaders.into_iter().map(|shader| shader.source).collect();
+            format!("// {}\n{}", kernels[id].form, sources.join("\n// Its next shader:\n"))
+        }
+        _ => return Ok(None),
+    }))
 }

@@ -8,7 +8,7 @@ use tegula_ir::attrs::Chunking;
 use tegula_ir::graph::{Graph, Span};
 use tegula_ir::kernel::Kernels;
 use tegula_ir::machine::Machine;
-use tegula_ir::schedule::{Action, Block, Call, Loop, Operand, Step, View};
+use tegula_ir::schedule::{Action, Block, Call, Code, Loop, Operand, Step, View};
 use tegula_ir::size::Size;
 use tegula_plan::{self as plan, NodeId};
 
@@ -119,12 +119,23 @@ impl<'a> Assembler<'a> {
     fn action(&mut self, id: NodeId, step: &Step) -> plan::Action {
         match &step.action {
             Action::Run(run) => {
-                let kernel = &self.kernels[run.kernel];
-                self.phase.scratch_bytes = self.phase.scratch_bytes.max(kernel.scratch_bytes);
-                plan::Action::Kernel {
-                    entry: self.entries[run.kernel.as_u32() as usize] as u32,
-                    tiles: self.size(&kernel.tiles),
-                    buffers: run.args.iter().chain(&run.results).map(|view| self.view(view)).collect(),
+                let buffers: Vec<_> =
+                    run.args.iter().chain(&run.results).map(|view| self.view(view)).collect();
+                match run.kernel {
+                    Code::Cpu(id) => {
+                        let kernel = &self.kernels[id];
+                        self.phase.scratch_bytes = self.phase.scratch_bytes.max(kernel.scratch_bytes);
+                        let entry = self.entries[id.as_u32() as usize] as u32;
+                        plan::Action::Kernel {
+                            entry,
+                            tiles: self.size(&kernel.tiles),
+                            buffers: buffers.into(),
+                        }
+                    }
+                    Code::Gpu(id) => {
+                        let (kernel, args, updates) = (id.as_u32(), run.args.len() as u32, run.updates);
+                        plan::Action::Dispatch(Box::new(plan::Launch { kernel, buffers, args, updates }))
+                    }
                 }
             }
             Action::Copy { from, to } | Action::Transfer { from, to, .. } => {

@@ -4,9 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
+use tegula_ir::kernel::KernelId;
 use tegula_ir::machine::Machine;
 use tegula_ir::scalar::{self, Elem, Scalar};
-use tegula_ir::schedule::{Action, Role, View};
+use tegula_ir::schedule::{Action, Code, Role, Run, View};
 use tegula_ir::strip::Mem;
 use tegula_ir::target::Isa;
 use tegula_lang::{Loader, Options, Program};
@@ -57,7 +58,8 @@ fn cases(path: &Path, isa: Isa) -> Vec<Case> {
     let dims = program.dims().into_iter().map(|dim| dim.name).zip(sizes.iter().copied().cycle()).collect();
     let (mut graph, _) =
         program.elaborate(&Options { dims, ..Options::default() }).unwrap_or_else(|errors| fail(errors));
-    simplify::simplify(&mut graph, isa);
+    simplify::general(&mut graph, isa);
+    simplify::for_cpu(&mut graph, isa);
     let scheduled =
         schedule::schedule(&mut graph, &Machine::with_cpu("test", 2), isa, &Default::default()).unwrap();
     let sizes = graph.dims.eval(|dim| graph.dims[dim].max - graph.dims[dim].max / 4);
@@ -65,17 +67,17 @@ fn cases(path: &Path, isa: Isa) -> Vec<Case> {
     let mut runs = Vec::new();
     for phase in [&scheduled.schedule.prepare, &scheduled.schedule.init, &scheduled.schedule.main] {
         phase.block.walk(&mut |step| {
-            if let Action::Run(run) = &step.action {
-                runs.push(run);
+            if let Action::Run(run @ Run { kernel: Code::Cpu(id), .. }) = &step.action {
+                runs.push((*id, run));
             }
         });
     }
-    runs.sort_by_key(|run| run.kernel);
-    runs.dedup_by_key(|run| run.kernel);
+    runs.sort_by_key(|run| run.0);
+    runs.dedup_by_key(|run| run.0);
     // A kernel may rely on the range of an integer computed for it, such as a loop's counter, and
     // random data would not keep to that.
-    runs.retain(|run| {
-        let mut args = run.args.iter().zip(&scheduled.kernels[run.kernel].slots);
+    runs.retain(|&(id, run)| {
+        let mut args = run.args.iter().zip(&scheduled.kernels[id].slots);
         args.all(|(view, slot)| {
             let computed = matches!(scheduled.schedule.buffers[view.buffer].role, Role::Temp { .. });
             !(computed && slot.ty.elem.is_int() && slot.ty.shape.is_empty())
@@ -83,8 +85,8 @@ fn cases(path: &Path, isa: Isa) -> Vec<Case> {
     });
 
     let mut rng = Rng::with_seed(1);
-    let case = |run: &&tegula_ir::schedule::Run| {
-        let kernel = &scheduled.kernels[run.kernel];
+    let case = |&(id, run): &(KernelId, &Run)| {
+        let kernel = &scheduled.kernels[id];
         let buffer = |(at, view): (usize, &View)| {
             let (elem, length) = (kernel.slots[at].ty.elem, view.bytes.eval(&sizes) as usize);
             let bytes = match &scheduled.schedule.buffers[view.buffer].role {
@@ -100,7 +102,7 @@ fn cases(path: &Path, isa: Isa) -> Vec<Case> {
             Buffer { bytes, written: (at >= run.args.len()).then_some(mem) }
         };
         Case {
-            name: format!("{} of {}", run.kernel, path.display()),
+            name: format!("{id} of {}", path.display()),
             program: lower::lower(kernel, &graph.dims, isa),
             buffers: run.args.iter().chain(&run.results).enumerate().map(buffer).collect(),
             sizes: sizes.clone(),

@@ -6,7 +6,7 @@ use cranelift_entity::EntityRef;
 use rustc_hash::FxHashMap;
 
 use super::{Body, Graph, Layout, Node, Op, Source, Span, Type, ValueId};
-use crate::attrs::{Attrs, Sweep};
+use crate::attrs::{Attrs, Side, Sweep};
 use crate::expr::{Binder, Expr, ExprId, Func};
 use crate::scalar::{Elem, UnOp};
 use crate::size::{DimDef, Dims, Size};
@@ -333,7 +333,7 @@ impl Printer<'_> {
 
 /// Each attribute, followed by a space.
 fn attributes(attrs: &Attrs) -> String {
-    let Attrs { on, requires, cost, keep, grain, priority, deadline, redundant, sweep } = attrs;
+    let Attrs { on, requires, cost, keep, grain, priority, deadline, redundant, sweep, side } = attrs;
     let all = [
         on.as_ref().map(|(device, _)| format!("@on({device}) ")),
         (!requires.is_empty()).then(|| format!("@requires({}) ", list(requires))),
@@ -346,6 +346,7 @@ fn attributes(attrs: &Attrs) -> String {
         deadline.map(|(ns, _)| format!("@deadline({ns}ns) ")),
         redundant.map(|copies| format!("@redundant({copies}) ")),
         (*sweep != Sweep::Forward).then(|| format!("@{sweep:?} ").to_lowercase()),
+        (*side == Side::Gpu).then(|| "@gpu ".into()),
     ];
     all.into_iter().flatten().collect()
 }

@@ -11,6 +11,7 @@ use rustc_hash::FxBuildHasher;
 
 use crate::attrs::Attrs;
 use crate::expr::{Carried, ExprId, Func};
+use crate::gpu;
 use crate::graph::{Layout, Span, Type, ValueId};
 use crate::scalar::{BinOp, Limits};
 use crate::size::Size;
@@ -18,6 +19,13 @@ use crate::size::Size;
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct KernelId(u32);
 entity_impl!(KernelId, "k");
+
+/// A kernel for one kind of device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Code {
+    Cpu(KernelId),
+    Gpu(gpu::KernelId),
+}
 
 /// A grid of tiles, which may run in any order and on any workers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -162,29 +170,48 @@ impl Stage {
 
 /// The distinct kernels of a plan.
 #[derive(Clone, Debug, Default)]
-pub struct Kernels(IndexSet<Kernel, FxBuildHasher>);
+pub struct Kernels {
+    cpu: IndexSet<Kernel, FxBuildHasher>,
+    gpu: IndexSet<gpu::Kernel, FxBuildHasher>,
+}
 
 impl Kernels {
-    pub fn intern(&mut self, kernel: Kernel) -> KernelId {
-        KernelId::new(self.0.insert_full(kernel).0)
+    pub fn intern(&mut self, kernel: Kernel) -> Code {
+        Code::Cpu(KernelId::new(self.cpu.insert_full(kernel).0))
     }
 
+    pub fn intern_for_gpu(&mut self, kernel: gpu::Kernel) -> Code {
+        Code::Gpu(gpu::KernelId::new(self.gpu.insert_full(kernel).0))
+    }
+
+    pub fn on_gpu(&self) -> impl ExactSizeIterator<Item = (gpu::KernelId, &gpu::Kernel)> {
+        self.gpu.iter().enumerate().map(|(id, kernel)| (gpu::KernelId::new(id), kernel))
+    }
+
+    /// Those for a CPU.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (KernelId, &Kernel)> {
-        self.0.iter().enumerate().map(|(id, kernel)| (KernelId::new(id), kernel))
+        self.cpu.iter().enumerate().map(|(id, kernel)| (KernelId::new(id), kernel))
     }
 }
 
 impl std::ops::Index<KernelId> for Kernels {
     type Output = Kernel;
     fn index(&self, id: KernelId) -> &Kernel {
-        &self.0[id.index()]
+        &self.cpu[id.index()]
+    }
+}
+
+impl std::ops::Index<gpu::KernelId> for Kernels {
+    type Output = gpu::Kernel;
+    fn index(&self, id: gpu::KernelId) -> &gpu::Kernel {
+        &self.gpu[id.index()]
     }
 }
 
 /// One use of a kernel. Its `buffers` argument points to each of `args`, then each of `results`.
 #[derive(Clone, Debug)]
 pub struct Launch {
-    pub kernel: KernelId,
+    pub kernel: Code,
     pub args: Vec<ValueId>,
     /// They overlap no argument, and not each other.
     pub results: Vec<ValueId>,

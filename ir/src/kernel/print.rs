@@ -2,7 +2,8 @@
 
 use std::fmt::{self, Display, Write};
 
-use super::{Kernel, Place, Stage, StageKind, Window};
+use super::{Code, Kernel, Place, Stage, StageKind, Window};
+use crate::expr::Func;
 use crate::graph::Layout;
 use crate::size::Dims;
 
@@ -34,6 +35,15 @@ impl Kernel {
             }
             self.stages.iter().try_for_each(|stage| write_stage(f, stage, dims))
         })
+    }
+}
+
+impl Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Code::Cpu(id) => write!(f, "{id}"),
+            Code::Gpu(id) => write!(f, "{id}"),
+        }
     }
 }
 
@@ -72,29 +82,35 @@ fn write_stage(f: &mut impl Write, stage: &Stage, dims: &Dims) -> fmt::Result {
     ];
     notes.iter().filter(|note| note.0).try_for_each(|note| write!(f, ", {}", note.1))?;
     writeln!(f)?;
-    let text = stage.func.text(dims, &stage.kind.roots(), |slot| format!("s{slot}"));
-    text.lines.iter().try_for_each(|line| writeln!(f, "    {line}"))?;
-    match &stage.kind {
-        StageKind::Map(_) => stage
-            .results
-            .iter()
-            .zip(&text.roots)
-            .try_for_each(|(slot, value)| writeln!(f, "    s{slot} = {value}")),
-        StageKind::Scan { axis, reverse, .. } => {
-            stage.results.iter().zip(text.roots.chunks(2)).try_for_each(|(slot, pair)| {
-                writeln!(
-                    f,
-                    "    s{slot} = scan[{}i{axis}]({}; {})",
-                    if *reverse { "rev " } else { "" },
-                    pair[0],
-                    pair[1]
-                )
-            })
-        }
-        StageKind::Scatter { index, combine, .. } => {
-            let (index, value) = (text.roots[..index.len()].join(", "), &text.roots[index.len()]);
-            let op = combine.map_or("", |op| op.symbol().unwrap_or(op.name()));
-            writeln!(f, "    s{}[{index}] {op}= {value}", stage.results[0])
+    stage.kind.write(f, &stage.func, &stage.results, dims)
+}
+
+impl StageKind {
+    /// Writes what a stage computes, and into which slots.
+    pub(crate) fn write(&self, f: &mut impl Write, func: &Func, results: &[u32], dims: &Dims) -> fmt::Result {
+        let text = func.text(dims, &self.roots(), |slot| format!("s{slot}"));
+        text.lines.iter().try_for_each(|line| writeln!(f, "    {line}"))?;
+        match self {
+            StageKind::Map(_) => results
+                .iter()
+                .zip(&text.roots)
+                .try_for_each(|(slot, value)| writeln!(f, "    s{slot} = {value}")),
+            StageKind::Scan { axis, reverse, .. } => {
+                results.iter().zip(text.roots.chunks(2)).try_for_each(|(slot, pair)| {
+                    writeln!(
+                        f,
+                        "    s{slot} = scan[{}i{axis}]({}; {})",
+                        if *reverse { "rev " } else { "" },
+                        pair[0],
+                        pair[1]
+                    )
+                })
+            }
+            StageKind::Scatter { index, combine, .. } => {
+                let (index, value) = (text.roots[..index.len()].join(", "), &text.roots[index.len()]);
+                let op = combine.map_or("", |op| op.symbol().unwrap_or(op.name()));
+                writeln!(f, "    s{}[{index}] {op}= {value}", results[0])
+            }
         }
     }
 }

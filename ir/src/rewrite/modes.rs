@@ -22,14 +22,15 @@ impl Rewriter<'_> {
     pub(super) fn narrow(&mut self, e: ExprId, mode: Option<Mode>, extent: &Size) -> ExprId {
         let e = match mode {
             Some(mode) if !Limits::of(Elem::I32).contains(self.limits(e)) => {
-                let wide = self.add(Expr::Cast(Elem::I64, e));
+                // It stays in its own type, since a GPU has a `u32` and no `i64`.
+                let elem = self.func.elem(e);
                 if matches!(mode, Mode::Clamp | Mode::Zero) {
-                    let capped = self.with(BinOp::Min, wide, 1 << 30);
-                    self.with(BinOp::Max, capped, -1)
+                    let capped = self.with(BinOp::Min, e, 1 << 30);
+                    if elem.is_signed_int() { self.with(BinOp::Max, capped, -1) } else { capped }
                 } else {
                     let period = self.period(mode, extent);
-                    let period = self.add(Expr::Cast(Elem::I64, period));
-                    self.binary(BinOp::Rem, wide, period)
+                    let period = self.add(Expr::Cast(elem, period));
+                    self.binary(BinOp::Rem, e, period)
                 }
             }
             _ => e,

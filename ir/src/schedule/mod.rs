@@ -7,8 +7,9 @@ use std::sync::Arc;
 use cranelift_entity::{PrimaryMap, entity_impl};
 
 use crate::attrs::Chunking;
-use crate::graph::{Span, Type};
-use crate::kernel::{KernelId, Work};
+use crate::graph::{Span, Type, ValueId};
+pub use crate::kernel::Code;
+use crate::kernel::Work;
 use crate::machine::{DeviceId, Level, LinkId, Machine, MemoryId};
 use crate::size::Size;
 use crate::tensor::Tensor;
@@ -62,9 +63,11 @@ pub struct View {
 /// Runs every tile of a kernel, whose `buffers` argument points to `args` and then `results`.
 #[derive(Clone, Debug)]
 pub struct Run {
-    pub kernel: KernelId,
+    pub kernel: Code,
     pub args: Vec<View>,
     pub results: Vec<View>,
+    /// The values that those get.
+    pub values: Vec<ValueId>,
     /// Whether the one result is changed in part, and so read as well.
     pub updates: bool,
     /// The fewest tiles in a parallel chunk.

@@ -1,5 +1,6 @@
 //! What simplifying, fusion and lowering all need to know of a function.
 
+pub mod gpu;
 mod lanes;
 mod rows;
 

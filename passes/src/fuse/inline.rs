@@ -31,11 +31,7 @@ struct Use {
 
 /// The nodes that remain, in order.
 pub(super) fn inline(graph: &mut Graph, nodes: &[Node], region: &Region) -> Vec<(Node, Story)> {
-    let story = |(place, node): (usize, &Node)| {
-        let names = node.outputs.iter().map(|&value| (place, graph.values[value].name.clone())).collect();
-        Story { names, reasons: Vec::new() }
-    };
-    let stories = nodes.iter().enumerate().map(story).collect();
+    let stories = nodes.iter().enumerate().map(|(place, node)| Story::of(graph, place, node)).collect();
     let kept = round(graph, nodes, stories, region);
     if kept.len() == nodes.len() {
         return kept;
@@ -91,7 +87,7 @@ fn round(graph: &mut Graph, nodes: &[Node], stories: Vec<Story>, region: &Region
 }
 
 /// `node`, with each load of an inlined value replaced by its definition.
-fn substitute(
+pub(super) fn substitute(
     graph: &mut Graph,
     node: &Node,
     inlined: &FxHashMap<ValueId, (Node, Story)>,

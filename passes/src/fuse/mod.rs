@@ -6,6 +6,7 @@
 
 mod build;
 mod divide;
+pub(crate) mod gpu;
 mod group;
 mod inline;
 mod merge;
@@ -39,16 +40,7 @@ pub fn fuse(
     merge: bool,
     kernels: &mut Kernels,
 ) -> Vec<Launch> {
-    let outputs = || nodes.iter().flat_map(|node| node.outputs.iter().map(move |&value| (node, value)));
-    let region = Region {
-        inside: outputs().map(|(_, value)| value).collect(),
-        stored: outputs()
-            .filter(|&(node, value)| node.attrs.keep || needed(value))
-            .map(|(_, value)| value)
-            .collect(),
-        cpu: *cpu,
-        merge,
-    };
+    let region = Region::new(nodes, needed, cpu, merge);
     let mut parts = Vec::new();
     for (node, story) in inline::inline(graph, nodes, &region) {
         if merge { divide::divide(graph, node, story, &mut parts) } else { parts.push((node, story)) }
@@ -68,6 +60,19 @@ struct Region {
 }
 
 impl Region {
+    fn new(nodes: &[Node], needed: &dyn Fn(ValueId) -> bool, cpu: &Cpu, merge: bool) -> Region {
+        let outputs = || nodes.iter().flat_map(|node| node.outputs.iter().map(move |&value| (node, value)));
+        Region {
+            inside: outputs().map(|(_, value)| value).collect(),
+            stored: outputs()
+                .filter(|&(node, value)| node.attrs.keep || needed(value))
+                .map(|(_, value)| value)
+                .collect(),
+            cpu: *cpu,
+            merge,
+        }
+    }
+
     /// Whether computing `producer` inside `consumer` could make it read memory that it updates.
     fn would_alias(&self, graph: &Graph, producer: &Node, consumer: &Node) -> bool {
         let Op::Scatter(scatter) = &consumer.op else { return false };
@@ -90,6 +95,12 @@ struct Story {
 }
 
 impl Story {
+    /// That of the node at this place in its region.
+    fn of(graph: &Graph, place: usize, node: &Node) -> Story {
+        let names = node.outputs.iter().map(|&value| (place, graph.values[value].name.clone())).collect();
+        Story { names, reasons: Vec::new() }
+    }
+
     fn absorb(&mut self, other: &Story) {
         for name in &other.names {
             if !self.names.contains(name) {
@@ -122,20 +133,7 @@ struct Def {
 impl Def {
     fn new(graph: &mut Graph, node: Node, story: Story, isa: Isa) -> Def {
         let mut reads = reach::reads(graph, &node);
-        let moded = analysis::loads(analysis::func(&node)).filter(|load| load.2.is_some());
-        let mut or_zero: Vec<ValueId> = moded.map(|load| node.inputs[load.1]).collect();
-        let node = if or_zero.is_empty() {
-            node
-        } else {
-            rewrite(graph, &node, &|r, from, e| {
-                let (value, mode, index) = from.load(e)?;
-                let index = r.copy_each(from, index);
-                Some(r.read_with_mode(value, mode, &index, |r, index| r.load(value, None, index)))
-            })
-        };
-        or_zero.retain(|&value| {
-            is_empty_with(&graph.dims, &graph.values[value].ty.shape, analysis::extents(graph, &node))
-        });
+        let (node, or_zero) = without_modes(graph, node);
         reads.retain(|(value, _)| node.inputs.contains(value));
         let facts = Facts::of_node(graph, &node);
         let profile = strategy::choose(graph, &node, &facts, isa);
@@ -150,4 +148,23 @@ impl Def {
             _ => value.name.to_string(),
         }
     }
+}
+
+/// `node` with its modes as arithmetic, and the inputs that it reads with one although they may be empty.
+fn without_modes(graph: &mut Graph, node: Node) -> (Node, Vec<ValueId>) {
+    let moded = analysis::loads(analysis::func(&node)).filter(|load| load.2.is_some());
+    let mut or_zero: Vec<ValueId> = moded.map(|load| node.inputs[load.1]).collect();
+    let node = if or_zero.is_empty() {
+        node
+    } else {
+        rewrite(graph, &node, &|r, from, e| {
+            let (value, mode, index) = from.load(e)?;
+            let index = r.copy_each(from, index);
+            Some(r.read_with_mode(value, mode, &index, |r, index| r.load(value, None, index)))
+        })
+    };
+    or_zero.retain(|&value| {
+        is_empty_with(&graph.dims, &graph.values[value].ty.shape, analysis::extents(graph, &node))
+    });
+    (node, or_zero)
 }

@@ -3,6 +3,8 @@
 use tegula_ir::kernel::Work;
 use tegula_ir::machine::Device;
 
+use crate::analysis::gpu::LANES;
+
 /// No step is modelled as longer than this, about 2.4 hours, so that sums of times cannot overflow.
 pub const LONGEST_NS: u64 = 1 << 43;
 
@@ -11,9 +13,6 @@ pub const CALL_NS: u64 = 1000;
 
 /// Testing a condition, or going once round a loop.
 pub const BRANCH_NS: u64 = 10;
-
-/// The elements that a GPU needs in flight to reach its peak.
-const GPU_LANES: f64 = 16384.0;
 
 /// One GPU invocation on its own.
 const GPU_SERIAL_GFLOPS: f64 = 1.0;
@@ -30,6 +29,8 @@ pub struct Load {
     pub chunks: u64,
     /// The time that a profile gives it on one worker, in place of the model's.
     pub measured_ns: Option<u64>,
+    /// Whether it is a GPU's own kernel, whose work counts its idle invocations.
+    pub counts_idle: bool,
 }
 
 impl Load {
@@ -47,7 +48,11 @@ impl Load {
         }
         let (flops, bytes) = (self.work.flops as f64, self.work.bytes as f64);
         let workers = f64::from(device.workers);
-        let busy = if self.chunks > 1 { (bytes / 4.0 / GPU_LANES).min(1.0) } else { 0.0 };
+        let busy = match self.chunks {
+            _ if self.counts_idle => 1.0,
+            2.. => (bytes / 4.0 / LANES).min(1.0),
+            _ => 0.0,
+        };
         (flops / (device.gflops * workers * busy).max(GPU_SERIAL_GFLOPS)).max(bytes / device.gb_per_s)
     }
 

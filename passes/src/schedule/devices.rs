@@ -7,13 +7,22 @@ use smallvec::{SmallVec, smallvec};
 use tegula_ir::attrs::Attrs;
 use tegula_ir::graph::Span;
 use tegula_ir::machine::{Device, DeviceId, Machine};
-use tegula_ir::schedule::Action;
+use tegula_ir::schedule::{Action, Code, Run};
 
 use super::cost::LONGEST_NS;
 use super::task::{Replica, Task};
 use super::{Devices, Problem};
 
 pub type DeviceList = SmallVec<[DeviceId; 4]>;
+
+/// Why a kernel that a GPU could have run is made for the CPU.
+pub const NO_SOONER: &str = "it was made for the CPU, as the plan would be no better with it on a GPU";
+
+/// Whether `@on` and `@requires` allow `device`.
+pub fn is_asked(attrs: &Attrs, device: &Device) -> bool {
+    attrs.on.as_ref().is_none_or(|(on, _)| device.answers_to(on))
+        && attrs.requires.iter().all(|feature| device.features.contains(feature))
+}
 
 /// The time that `@cost` gives for `device`, by its name or else by its kind.
 pub fn stated_ns(attrs: &Attrs, device: &Device) -> Option<u64> {
@@ -34,19 +43,15 @@ pub fn allowed(task: &Task, machine: &Machine, kernels: Devices) -> DeviceList {
         None if call => device.is_cpu() || attrs.on.is_some() || !attrs.requires.is_empty(),
         _ => device.is_cpu() || (device.is_gpu() && kernels != Devices::Cpu && task.cpu_only.is_none()),
     };
-    let asked = |device: &Device| {
-        attrs.on.as_ref().is_none_or(|(on, _)| device.answers_to(on))
-            && attrs.requires.iter().all(|feature| device.features.contains(feature))
-    };
     let those = |keep: &dyn Fn(&Device) -> bool| -> DeviceList {
         machine.devices.iter().filter(|(_, device)| keep(device)).map(|(id, _)| id).collect()
     };
-    let mut list = those(&|device| able(device) && asked(device));
+    let mut list = those(&|device| able(device) && is_asked(attrs, device));
     if list.is_empty() {
         list = those(&Device::is_cpu);
     }
     let is_gpu = |device: &DeviceId| machine.devices[*device].is_gpu();
-    if kernels == Devices::Gpu && matches!(task.action, Action::Run(_)) && list.iter().any(is_gpu) {
+    if matches!(task.action, Action::Run(Run { kernel: Code::Gpu(_), .. })) && list.iter().any(is_gpu) {
         list.retain(|device| is_gpu(device));
     }
     list.sort_by_key(|&device| !machine.devices[device].is_cpu());

@@ -2,6 +2,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
+//! | `sides` | chooses, before all else, which nodes are compiled for a GPU |
 //! | `regions` | cuts each body into regions, and has those fused into kernels |
 //! | `buffers` | gives each value its storage, in place where it can |
 //! | `modes`, `place`, `search` | cost each task on each device, and choose devices and an order |
@@ -23,6 +24,7 @@ mod profile;
 mod ranges;
 mod regions;
 mod search;
+mod sides;
 mod steps;
 mod storage;
 mod task;
@@ -42,9 +44,12 @@ use modes::Site;
 use place::Placement;
 use regions::Partition;
 use search::Routes;
+pub use sides::choose_sides;
 use steps::Drafter;
 use storage::{Storages, TEMP};
 use task::{Task, logged_bytes};
+
+use crate::analysis::gpu::Gpu;
 
 /// How long to search. Budgets count moves, so one source and target give one schedule everywhere.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -110,10 +115,21 @@ pub fn schedule(
     isa: Isa,
     options: &Options,
 ) -> Result<Scheduled, Problem> {
+    attempt(graph, machine, isa, options, false)
+}
+
+/// In a trial, a GPU is taken to run the CPU's kernels, and the limits are kept only if they can be.
+fn attempt(
+    graph: &mut Graph,
+    machine: &Machine,
+    isa: Isa,
+    options: &Options,
+    is_trial: bool,
+) -> Result<Scheduled, Problem> {
     let mut kernels = Kernels::default();
     let cpu = machine.devices[machine.host_cpu()].cpu(isa);
-    let gpu = options.devices != Devices::Cpu && machine.devices.values().any(Device::is_gpu);
-    let flows = Partition { cpu, merge: !options.no_fuse, gpu, kernels: &mut kernels }.flows(graph);
+    let gpu = Gpu::of(machine).filter(|_| options.devices != Devices::Cpu);
+    let flows = Partition { cpu, merge: !options.no_fuse, gpu, is_trial, kernels: &mut kernels }.flows(graph);
     let mut program = buffers::assign(graph, &flows);
     let mut warnings = devices::review(&program.main, machine)?;
     warnings.extend(profile::attach(&mut program.main, machine));
@@ -137,7 +153,10 @@ pub fn schedule(
         footprint: lasting.map(|(_, storage)| storage.length.most).sum(),
         task_count,
     };
-    let (schedule, passed) = match planner.within_limits(&program) {
+    if is_trial {
+        return Ok(Scheduled { schedule: planner.within_limits(&program), ..Scheduled::default() });
+    }
+    let (schedule, passed) = match planner.trade(&program) {
         Err(problem) if options.standby => (planner.fastest(&program), Some(on_fallback(problem))),
         outcome => (outcome?, None),
     };
@@ -180,15 +199,14 @@ struct Planner<'a> {
 
 impl Planner<'_> {
     /// The best schedule that fits and is on time, giving up on the GPUs if their memory is too small.
-    fn within_limits(&self, program: &Program) -> Result<Schedule, Problem> {
+    /// Failing that, the fastest.
+    fn within_limits(&self, program: &Program) -> Schedule {
         let is_bounded =
             |device: &Device| device.is_gpu() && self.machine.memories[device.memory].bytes.is_some();
         let has_gpu = self.options.devices == Devices::Auto && self.machine.devices.values().any(is_bounded);
         let options = Options { devices: Devices::Cpu, ..self.options };
-        self.trade(program).or_else(|problem| match has_gpu {
-            true => Planner { options, ..*self }.trade(program).map_err(|_| problem),
-            false => Err(problem),
-        })
+        let without_gpus = || has_gpu.then(|| Planner { options, ..*self }.trade(program).ok()).flatten();
+        self.trade(program).ok().or_else(without_gpus).unwrap_or_else(|| self.fastest(program))
     }
 
     /// The schedule of least energy that is on time, if one is found that fits too.

@@ -4,10 +4,10 @@ use cranelift_entity::EntityRef;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tegula_ir::kernel::Work;
 use tegula_ir::machine::{DeviceId, Level, MemoryId};
-use tegula_ir::schedule::{Action, Nanos, Role};
+use tegula_ir::schedule::{Action, Code, Nanos, Role, Run};
 
 use super::cost::{BRANCH_NS, CALL_NS, LONGEST_NS, Load};
-use super::devices::{DeviceList, allowed, seat, stated_ns};
+use super::devices::{DeviceList, NO_SOONER, allowed, seat, stated_ns};
 use super::place::Placement;
 use super::profile::measured_ns;
 use super::search::Mode;
@@ -136,7 +136,7 @@ impl Planner<'_> {
                 first_worker: seat.as_ref().map(|seat| seat.1.start),
                 level: None,
                 bodies,
-                reason: task.cpu_only.filter(|_| self.options.devices != Devices::Cpu).map(String::from),
+                reason: self.why_no_gpu(task).filter(|_| site.only.is_none()),
             };
             let nested = |site: Site| -> Vec<Placement> {
                 let outside: FxHashSet<_> =
@@ -191,6 +191,18 @@ impl Planner<'_> {
         variants
     }
 
+    /// Why a task stays on the CPU of a machine that has a GPU.
+    fn why_no_gpu(&self, task: &Task) -> Option<String> {
+        let mut gpus = self.machine.devices.values().filter(|device| device.is_gpu());
+        let gpu = gpus.next().filter(|_| self.options.devices != Devices::Cpu)?;
+        let why = task.cpu_only?;
+        if why != NO_SOONER || task.host_only || task.attrs.cost.is_some() {
+            return Some(why.into());
+        }
+        let ns = Nanos(self.load(task).ns(gpu, gpu.workers, false));
+        Some(format!("{why}: it would take {ns} on {}, and its data would have to get there", gpu.name))
+    }
+
     fn devices(&self, task: &Task, site: Site) -> DeviceList {
         if let Some(only) = site.only {
             return [only].into_iter().collect();
@@ -238,7 +250,10 @@ impl Planner<'_> {
         let moving = |bytes: u64| Work { bytes: 2 * bytes, ..Work::default() };
         let (work, chunks) = match &task.action {
             Action::Run(run) => {
-                let tiles = self.dims.upper(&self.kernels[run.kernel].tiles).max(1) as u64;
+                let tiles = match run.kernel {
+                    Code::Cpu(id) => self.dims.upper(&self.kernels[id].tiles).max(1) as u64,
+                    Code::Gpu(id) => self.kernels[id].workgroups(self.dims),
+                };
                 (run.work, (tiles / run.grain.max(1)).max(1))
             }
             Action::Save(_) => (moving(logged_bytes(std::slice::from_ref(task), self.storages)), 1),
@@ -248,6 +263,7 @@ impl Planner<'_> {
             _ => (moving(self.storages.bytes(task.writes[0])), 1),
         };
         let lasting_bytes = lasting.map(|&place| self.storages.bytes(place)).sum();
-        Load { work, lasting_bytes, footprint: self.footprint, chunks, measured_ns: None }
+        let counts_idle = matches!(task.action, Action::Run(Run { kernel: Code::Gpu(_), .. }));
+        Load { work, lasting_bytes, footprint: self.footprint, chunks, measured_ns: None, counts_idle }
     }
 }

@@ -3,6 +3,7 @@
 mod canonical;
 mod convolve;
 mod exact;
+mod gpu;
 mod outline;
 mod pack;
 mod prepare;
@@ -12,15 +13,30 @@ mod share;
 mod split;
 mod unbounded;
 
+use tegula_ir::attrs::Side;
 use tegula_ir::graph::{Body, Graph, Node};
+use tegula_ir::machine::Machine;
 use tegula_ir::target::Isa;
 
+use crate::analysis::gpu::Gpu;
+
 /// Rewrites `graph` to an equal one with no unbounded value and no dead node.
-pub fn simplify(graph: &mut Graph, isa: Isa) {
+pub fn general(graph: &mut Graph, isa: Isa) {
     expand(graph, &mut separate::separate_windows);
     canonical::canonicalise(graph, isa);
     share::drop_unused(graph);
     unbounded::bound(graph);
+}
+
+/// Rewrites the nodes that are meant for a GPU, and gives those that it cannot run back to the CPU.
+pub fn for_gpu(graph: &mut Graph, machine: &Machine) {
+    if let Some(gpu) = Gpu::of(machine) {
+        expand_side(graph, true, &mut |graph, node, out| gpu::fit(graph, node, &gpu, out));
+    }
+}
+
+/// Rewrites the other nodes, and then takes from the whole graph what need not be done in each run.
+pub fn for_cpu(graph: &mut Graph, isa: Isa) {
     convolve::convolve(graph, isa);
     expand(graph, &mut scatter::separate_reads);
     expand(graph, &mut outline::outline);
@@ -48,8 +64,16 @@ fn with_bodies(graph: &mut Graph, mut pass: impl FnMut(&mut Graph, &mut Body)) {
 /// Puts the nodes that stand for a map, scan or scatter at the end of a list.
 type Expansion<'a> = dyn FnMut(&mut Graph, Node, &mut Vec<Node>) + 'a;
 
-/// Expands each map, scan and scatter, in order.
+/// Expands each map, scan and scatter that is not meant for a GPU, in order.
 fn expand(graph: &mut Graph, expansion: &mut Expansion) {
+    expand_side(graph, false, expansion);
+}
+
+fn expand_side(graph: &mut Graph, on_gpu: bool, expansion: &mut Expansion) {
+    let expansion: &mut Expansion = &mut |graph, node, out| match (node.attrs.side == Side::Gpu) == on_gpu {
+        true => expansion(graph, node, out),
+        false => out.push(node),
+    };
     fn walk(graph: &mut Graph, body: &mut Body, expansion: &mut Expansion) {
         for mut node in std::mem::take(&mut body.nodes) {
             node.op.bodies_mut().into_iter().for_each(|inner| walk(graph, inner, expansion));
@@ -64,7 +88,7 @@ fn expand(graph: &mut Graph, expansion: &mut Expansion) {
 }
 
 /// Visits every node of a body, each after those nested in it.
-fn visit<'a>(body: &'a Body, each: &mut impl FnMut(&'a Node)) {
+pub(crate) fn visit<'a>(body: &'a Body, each: &mut impl FnMut(&'a Node)) {
     for node in &body.nodes {
         node.op.bodies().into_iter().for_each(|inner| visit(inner, each));
         each(node);

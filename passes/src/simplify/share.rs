@@ -38,7 +38,7 @@ fn is_bounded(graph: &Graph, node: &Node) -> bool {
 }
 
 /// A map with only some of its results.
-fn keep_results(graph: &mut Graph, node: &Node, wanted: impl Fn(&ValueId) -> bool) -> Node {
+pub fn keep_results(graph: &mut Graph, node: &Node, wanted: impl Fn(&ValueId) -> bool) -> Node {
     let mut rewriter = Rewriter::like(graph, node);
     let axes = rewriter.axes();
     let results = rewriter.copy_node(node, &axes, &copy_all).roots();

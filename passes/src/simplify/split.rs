@@ -27,6 +27,13 @@ const STREAMS: i64 = 16;
 const SLAB_BYTES: f64 = 131072.0;
 
 pub fn split_reductions(graph: &mut Graph, node: Node, out: &mut Vec<Node>) {
+    split_in_blocks(graph, node, out, &block_length);
+}
+
+/// Gives the rounds in each block of a reduction that is to be split.
+type BlockLength<'a> = &'a dyn Fn(&Graph, &Node, &Facts, ExprId) -> Option<i64>;
+
+pub fn split_in_blocks(graph: &mut Graph, node: Node, out: &mut Vec<Node>, block_length: BlockLength) {
     let func = analysis::func(&node);
     if !matches!(node.op, Op::Map(_)) || !analysis::has_loops(func) {
         return out.push(node);

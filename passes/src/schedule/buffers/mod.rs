@@ -197,6 +197,7 @@ impl Assigner<'_> {
             kernel: launch.kernel,
             args,
             results: self.views(&writes),
+            values: launch.results.clone(),
             updates: launch.updates.is_some(),
             grain: launch.grain,
             chunking: launch.attrs.grain.map(|grain| grain.chunking).unwrap_or_default(),

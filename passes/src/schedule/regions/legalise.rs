@@ -5,6 +5,7 @@ use std::sync::Arc;
 use cranelift_entity::EntityRef;
 use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
+use tegula_ir::attrs::Side;
 use tegula_ir::expr::{Expr, ExprId, FuncBuilder, VarId};
 use tegula_ir::graph::{Body, Graph, Layout, Map, Node, Op, Scatter, Type, ValueId};
 use tegula_ir::scalar::{BinOp, Elem, Scalar};
@@ -12,7 +13,7 @@ use tegula_ir::size::Size;
 
 use super::Origins;
 
-/// Gives everything but kernels a dense copy of each pitched input.
+/// Gives everything but the CPU's kernels a dense copy of each pitched input.
 pub fn copy_pitched_inputs(graph: &mut Graph, main: &mut Body) {
     for input in graph.inputs.clone() {
         let value = graph.values[input].clone();
@@ -35,7 +36,7 @@ fn replace(body: &mut Body, old: ValueId, new: ValueId, everywhere: bool) -> boo
     };
     let mut found = within(&mut body.results);
     for node in &mut body.nodes {
-        if everywhere || !matches!(node.op, Op::Map(_) | Op::Scan(_)) {
+        if everywhere || !matches!(node.op, Op::Map(_) | Op::Scan(_)) || node.attrs.side == Side::Gpu {
             found |= within(&mut node.inputs);
         }
         let everywhere = everywhere || matches!(node.op, Op::Extern(_));

@@ -8,16 +8,17 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
-use tegula_ir::attrs::Attrs;
+use tegula_ir::attrs::{Attrs, Side};
 use tegula_ir::graph::{Body, Graph, Node, ValueId};
-use tegula_ir::kernel::Kernels;
-use tegula_ir::scalar::Elem;
+use tegula_ir::kernel::{Kernels, Launch};
 use tegula_ir::target::Cpu;
 
 pub use flow::{Flow, Item, Use};
 pub use origins::{Origins, arrives_holding};
 
-use crate::fuse::fuse;
+use super::devices::NO_SOONER;
+use crate::analysis::gpu::Gpu;
+use crate::fuse::{self, fuse};
 
 /// The three bodies of a graph, as kernels.
 pub struct Flows {
@@ -32,8 +33,9 @@ pub struct Partition<'a> {
     pub cpu: Cpu,
     /// Whether definitions may share a kernel.
     pub merge: bool,
-    /// Whether to keep what a GPU cannot run apart from what it can.
-    pub gpu: bool,
+    pub gpu: Option<Gpu>,
+    /// Whether a GPU is taken to run the CPU's kernels.
+    pub is_trial: bool,
     pub kernels: &'a mut Kernels,
 }
 
@@ -46,7 +48,7 @@ struct Class<'a> {
     priority: Option<i32>,
     deadline: Option<u64>,
     redundant: Option<u8>,
-    cpu_only: bool,
+    side: Side,
     /// A scatter's positions stand alone, or fusion might put them in a kernel that waits for the scatter.
     alone: Option<ValueId>,
 }
@@ -62,6 +64,7 @@ impl Partition<'_> {
         legalise::add_positions(graph, &mut main, &origins, 1, &mut positions);
 
         let main = self.flow(graph, main, &origins, &positions);
+        self.gpu = None;
         let init = self.flow(graph, init, &origins, &positions);
         // Last, because fusing the others may add to it.
         let prepare = graph.prepare.clone();
@@ -101,9 +104,8 @@ impl Partition<'_> {
             items.push((at, Item::Node { node, bodies }));
         }
         for (first, nodes) in regions.into_values() {
-            let cpu_only = (self.gpu && is_wide(graph, &nodes[0])).then_some("a GPU has no f64 or i64");
-            let needed = |value| needed.contains(&value);
-            for mut launch in fuse(graph, &nodes, &needed, &self.cpu, self.merge, self.kernels) {
+            let (launches, cpu_only) = self.fuse(graph, &nodes, &|value| needed.contains(&value));
+            for mut launch in launches {
                 let at = launch.results.iter().filter_map(|result| producers.get(result).copied()).min();
                 let positions = launch.updates.and_then(|_| positions.get(&launch.results[0]).copied());
                 inherit(&mut launch.attrs, &nodes[0]);
@@ -111,6 +113,30 @@ impl Partition<'_> {
             }
         }
         Flow::new(items, body.results, origins)
+    }
+
+    /// The launches of a region, and why they must run on a CPU, if they must.
+    fn fuse(
+        &mut self,
+        graph: &mut Graph,
+        nodes: &[Node],
+        needed: &dyn Fn(ValueId) -> bool,
+    ) -> (Vec<Launch>, Option<&'static str>) {
+        let why = match (self.side(graph, &nodes[0]), &self.gpu) {
+            (Side::Gpu, Some(gpu)) => {
+                match fuse::gpu::fuse(graph, nodes, needed, (&self.cpu, gpu), self.merge, self.kernels) {
+                    Ok(launches) => return (launches, None),
+                    Err(why) => Some(why),
+                }
+            }
+            (Side::CpuOnly(why), _) => Some(why),
+            _ => (!self.is_trial).then_some(NO_SOONER),
+        };
+        (fuse(graph, nodes, needed, &self.cpu, self.merge, self.kernels), why)
+    }
+
+    fn side(&self, graph: &Graph, node: &Node) -> Side {
+        self.gpu.map_or(Side::Cpu, |gpu| gpu.obstacle(graph, node).map_or(node.attrs.side, Side::CpuOnly))
     }
 
     fn class<'n>(&self, graph: &Graph, node: &'n Node, positions: &FxHashSet<ValueId>) -> Option<Class<'n>> {
@@ -122,7 +148,7 @@ impl Partition<'_> {
             priority: attrs.priority,
             deadline: attrs.deadline.map(|(ns, _)| ns),
             redundant: attrs.redundant,
-            cpu_only: self.gpu && is_wide(graph, node),
+            side: self.side(graph, node),
             alone: positions.get(&node.outputs[0]).copied(),
         })
     }
@@ -168,13 +194,6 @@ fn inherit(attrs: &mut Arc<Attrs>, member: &Node) {
         let (keep, grain) = (attrs.keep, attrs.grain);
         *attrs = Arc::new(Attrs { keep, grain, ..(*member.attrs).clone() });
     }
-}
-
-/// Whether a kernel node touches a 64-bit type.
-fn is_wide(graph: &Graph, node: &Node) -> bool {
-    let computed = node.op.func().into_iter().flat_map(|func| func.iter().map(|(e, _)| func.elem(e)));
-    let stored = node.outputs.iter().map(|&output| graph.values[output].ty.elem);
-    computed.chain(stored).any(|elem| matches!(elem, Elem::F64 | Elem::I64))
 }
 
 fn producers(body: &Body) -> FxHashMap<ValueId, usize> {
