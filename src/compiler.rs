@@ -26,7 +26,7 @@ use tegula_ir::strip;
 use tegula_ir::target::Isa;
 use tegula_lang::{Diagnostic, Diagnostics};
 use tegula_passes::schedule::{Devices, Options, Problem, Scheduled};
-use tegula_passes::{lower, schedule, simplify};
+use tegula_passes::{collectives, lower, recompute, schedule, simplify};
 use tegula_plan::Section;
 
 use crate::{Error, ErrorKind, Result};
@@ -49,8 +49,32 @@ pub struct Planned {
     pub fallback: Option<Box<Planned>>,
 }
 
-/// From the front end's graph to kernels and a schedule, and to a second without a GPU if that has one.
-pub fn plan(mut graph: Graph, machine: Machine, isa: Isa, options: &Options) -> Result<Planned> {
+/// From the front end's graph to kernels and a schedule.
+pub fn plan(mut graph: Graph, mut machine: Machine, isa: Isa, options: &Options) -> Result<Planned> {
+    collectives::lower(&mut graph, &mut machine);
+    within_memory(graph, machine, isa, options)
+}
+
+/// Has gradients compute activations again, where that is seen to save memory that is wanted or needed.
+fn within_memory(graph: Graph, machine: Machine, isa: Isa, options: &Options) -> Result<Planned> {
+    let is_frugal = options.objective == schedule::Objective::Memory;
+    let is_limited = machine.memories.values().any(|memory| memory.bytes.is_some());
+    let Some(lean) = (is_frugal || is_limited).then(|| recompute::recompute(&graph)).flatten() else {
+        return with_fallback(graph, machine, isa, options);
+    };
+    let bytes = |planned: &Planned| planned.schedule.main.arenas.iter().sum::<u64>();
+    match with_fallback(graph, machine.clone(), isa, options) {
+        Ok(plain) if !is_frugal => Ok(plain),
+        Ok(plain) => {
+            let lean = with_fallback(lean, machine, isa, options).ok();
+            Ok(lean.filter(|lean| bytes(lean) < bytes(&plain)).unwrap_or(plain))
+        }
+        Err(error) => with_fallback(lean, machine, isa, options).or(Err(error)),
+    }
+}
+
+/// Plans once, and again without a GPU if that has one.
+fn with_fallback(mut graph: Graph, machine: Machine, isa: Isa, options: &Options) -> Result<Planned> {
     simplify::general(&mut graph, isa);
     let spare = machine.devices.values().any(Device::is_gpu).then(|| graph.clone());
     let has_sides = schedule::choose_sides(&mut graph, &machine, isa, options);

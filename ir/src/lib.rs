@@ -17,6 +17,7 @@ pub mod attrs;
 pub mod bounds;
 pub mod expr;
 pub mod gpu;
+pub mod grad;
 pub mod graph;
 pub mod interpret;
 pub mod kernel;

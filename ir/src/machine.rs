@@ -168,6 +168,21 @@ impl Link {
     }
 }
 
+/// The processes that collectives are planned for, each on such a machine. A plan runs on any number.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Cluster {
+    pub ranks: u32,
+    /// What one rank can send, and receive at the same time.
+    pub gb_per_s: f64,
+    pub latency_ns: u64,
+}
+
+impl Default for Cluster {
+    fn default() -> Cluster {
+        Cluster { ranks: 2, gb_per_s: 3.0, latency_ns: 10_000 }
+    }
+}
+
 /// The time that a trace measured for a kernel or an extern call.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Measured {
@@ -188,6 +203,7 @@ pub struct Machine {
     pub memories: PrimaryMap<MemoryId, Memory>,
     pub devices: PrimaryMap<DeviceId, Device>,
     pub links: PrimaryMap<LinkId, Link>,
+    pub cluster: Cluster,
     /// What is known of one pipeline's steps on it. These times replace the modelled ones.
     pub profile: Vec<Measured>,
 }
@@ -203,7 +219,8 @@ impl Machine {
         let mut memories = PrimaryMap::new();
         let host = memories.push(Memory { name: HOST.into(), bytes: None });
         let devices = [Device { workers, ..Device::new("cpu", "cpu", host) }].into_iter().collect();
-        Machine { name: name.into(), memories, devices, links: PrimaryMap::new(), profile: Vec::new() }
+        let (links, cluster, profile) = Default::default();
+        Machine { name: name.into(), memories, devices, links, cluster, profile }
     }
 
     pub fn host(&self) -> MemoryId {

@@ -9,11 +9,12 @@ use crate::syntax::ast::{Ast, Item, Name, Symbol, Task};
 use crate::{Diagnostic, Diagnostics, Loader, limits, syntax};
 
 /// The modules of `std`.
-const STD: [(&str, &str); 7] = [
+const STD: [(&str, &str); 8] = [
     ("array", include_str!("../std/array.tg")),
     ("image", include_str!("../std/image.tg")),
     ("linalg", include_str!("../std/linalg.tg")),
     ("nn", include_str!("../std/nn.tg")),
+    ("optim", include_str!("../std/optim.tg")),
     ("random", include_str!("../std/random.tg")),
     ("signal", include_str!("../std/signal.tg")),
     ("detail", include_str!("../std/detail.tg")),

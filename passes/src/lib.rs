@@ -6,8 +6,10 @@
 
 mod analysis;
 pub mod check;
+pub mod collectives;
 pub mod fuse;
 pub mod lower;
+pub mod recompute;
 pub mod schedule;
 pub mod simplify;
 

@@ -37,6 +37,8 @@ pub enum ErrorKind {
     Deadline,
     /// The copies of a `@redundant` result differed. It is a warning if a majority agreed.
     Vote,
+    /// Another process of a distributed run failed, left, was late or did something else, or MPI failed.
+    Rank,
 }
 
 /// An [`ErrorKind`], and a message for a person that names the place and the cause.

@@ -13,6 +13,7 @@ use crate::cancel::CancelToken;
 use crate::error::{Error, Result, TaskError};
 use crate::frame::{Event, Flip};
 use crate::gpu::Route;
+use crate::group::{self, Group};
 use crate::plan::{Plan, Stage};
 use crate::runner::Runner;
 use crate::runtime::Runtime;
@@ -50,17 +51,20 @@ pub(crate) struct Seat {
     pub runner: Runner,
     pub staging: Staging,
     route: Option<Box<Route>>,
+    /// The ranks that its runs exchange messages with.
+    pub group: Option<Group>,
     /// Each buffer that holds an input or an output.
     ports: Vec<(u32, Home)>,
 }
 
 impl Seat {
     fn new(plan: &Plan, runtime: &Runtime, like: Option<&Route>) -> Result<Seat> {
-        let runner = Runner::new(plan, Stage::Main, plan.prepared(runtime)?, runtime)?;
+        let mut runner = Runner::new(plan, Stage::Main, plan.prepared(runtime)?, runtime)?;
         let homes = (0..).zip(plan.schedule().buffers.iter().map(|buffer| buffer.home));
         Ok(Seat {
             binding: Binding::new(plan),
             staging: Staging::default(),
+            group: group::tasks::supply(&mut runner),
             route: Route::new(&runner, like)?,
             runner,
             ports: homes.filter(|(_, home)| matches!(home, Home::Input(_) | Home::Output(_))).collect(),
@@ -71,6 +75,7 @@ impl Seat {
     pub fn duplicate(&self) -> Result<Seat> {
         let mut seat = Seat::new(self.runner.frame.plan(), self.runner.runtime(), self.route.as_deref())?;
         seat.runner.copy_options(&self.runner);
+        seat.group.clone_from(&self.group);
         Ok(seat)
     }
 
@@ -110,6 +115,9 @@ impl Seat {
                 false => self.runner.run(),
             }
         };
+        if let (Some(group), Err(error)) = (&self.group, &result) {
+            group.abandon(error);
+        }
         for &output in &self.runner.frame.plan().0.untidy_outputs {
             let slot = &self.binding.outputs[output];
             outputs[slot.argument].tidy_bools(slot.bytes);

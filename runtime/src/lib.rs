@@ -43,6 +43,7 @@ mod executor;
 mod frame;
 #[cfg_attr(not(feature = "gpu"), path = "gpu/absent.rs")]
 mod gpu;
+mod group;
 mod instance;
 mod loader;
 mod memory;
@@ -68,6 +69,7 @@ pub use error::{Error, ErrorKind, Result, TaskError};
 pub use frame::Event;
 #[cfg(feature = "gpu")]
 pub use gpu::{Adapter, GpuRates, adapters, measure_gpu, panic_is_gpu_loss};
+pub use group::Group;
 pub use half::{bf16, f16};
 pub use instance::Instance;
 pub use loader::Loader;

@@ -7,6 +7,7 @@ use std::{env, fmt, thread};
 use crate::devices::{Device, GpuOptions};
 use crate::error::{Error, Result};
 use crate::gpu::Gpus;
+use crate::group::Group;
 use crate::pool::{self, Pool, Threads};
 
 /// More threads than this are never started.
@@ -75,6 +76,7 @@ struct Shared {
     history: bool,
     first: Generation,
     gpus: Gpus,
+    group: Option<Group>,
 }
 
 /// The pool of one process. A child of `fork` adds a link, and takes no lock that its parent might hold.
@@ -97,6 +99,7 @@ pub struct RuntimeBuilder {
     count: Option<usize>,
     policy: Option<Policy>,
     no_history: bool,
+    group: Option<Group>,
     pub(crate) gpu: GpuOptions,
     threads: Threads,
 }
@@ -128,6 +131,10 @@ impl Runtime {
 
     pub(crate) fn borrows_threads(&self) -> bool {
         self.0.threads.lender.is_some()
+    }
+
+    pub(crate) fn group(&self) -> Option<&Group> {
+        self.0.group.as_ref()
     }
 
     pub(crate) fn gpus(&self) -> &Gpus {
@@ -208,6 +215,12 @@ impl RuntimeBuilder {
         self
     }
 
+    /// Makes its plans' collectives span a [`Group`]. Without one, this process is the only rank.
+    pub fn group(mut self, group: &Group) -> RuntimeBuilder {
+        self.group = Some(group.clone()).filter(|group| group.ranks() > 1);
+        self
+    }
+
     /// Makes the runtime. No thread starts yet.
     pub fn build(self) -> Runtime {
         let cores = thread::available_parallelism().map_or(1, usize::from);
@@ -220,6 +233,7 @@ impl RuntimeBuilder {
             history: !self.no_history,
             first: Generation::new(),
             gpus: Gpus::new(self.gpu),
+            group: self.group,
         }))
     }
 }

@@ -13,6 +13,7 @@ use super::engine::{self, Engine, Native};
 use super::inputs::Missing;
 use super::options::{self, Execution, Program};
 use super::program::{Code, Opened};
+use super::ranks;
 use crate::Result;
 use crate::compiler::{Planned, isa};
 
@@ -58,6 +59,11 @@ struct Figures {
     predicted_ms: f64,
     arena_bytes: u64,
     scratch_bytes: u64,
+    /// Under `mpirun`: how many ranks there are, and what the first sends to the others in a run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ranks: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sent_bytes: Option<u64>,
     kernels: Vec<KernelFigures>,
 }
 
@@ -106,6 +112,11 @@ pub fn run(args: Args) -> Result<()> {
         p99_ms: quantile(0.99),
         ..Figures::default()
     };
+    if let Some(group) = ranks::group() {
+        let before = group.bytes_sent();
+        engine.run(&mut || false)?;
+        (figures.ranks, figures.sent_bytes) = (Some(group.ranks()), Some(group.bytes_sent() - before));
+    }
     if let Some(native) = engine.native() {
         figures.isa = native.plan.isa().to_owned();
         figures.threads = native.threads;
@@ -126,7 +137,9 @@ pub fn run(args: Args) -> Result<()> {
             figures.kernels = time_kernels(native, &planned, budget / 5)?;
         }
     }
-    if args.json {
+    if !ranks::is_first() {
+        Ok(())
+    } else if args.json {
         console::print_json(&figures)
     } else {
         console::print(figures.text(program.compile.target.is_some()))
@@ -136,7 +149,7 @@ pub fn run(args: Args) -> Result<()> {
 /// The times of warm runs, least first: `runs` of them, or as many as fit in `budget`.
 pub fn time_runs(engine: &mut dyn Engine, budget: Duration, runs: Option<u64>) -> Result<Vec<Duration>> {
     let start = Instant::now();
-    engine.run(&mut || start.elapsed() < budget / 10)?;
+    engine.run(&mut || ranks::again(start.elapsed() < budget / 10))?;
 
     let (mut times, start) = (Vec::new(), Instant::now());
     let mut before = start;
@@ -145,7 +158,9 @@ pub fn time_runs(engine: &mut dyn Engine, budget: Duration, runs: Option<u64>) -
         times.push(now - before);
         let again = match runs {
             Some(runs) => (times.len() as u64) < runs,
-            None => now - start < budget || times.len() < FEWEST_RUNS && now - start < 10 * budget,
+            None => {
+                ranks::again(now - start < budget || times.len() < FEWEST_RUNS && now - start < 10 * budget)
+            }
         };
         before = Instant::now();
         again
@@ -173,7 +188,7 @@ fn time_kernels(native: &mut Native, planned: &Planned, budget: Duration) -> Res
             let least = &mut least[events[0].step as usize];
             *least = Some(least.map_or(took, |least| least.min(took)));
         }
-        if start.elapsed() > budget {
+        if !ranks::again(start.elapsed() <= budget) {
             break;
         }
     }
@@ -252,6 +267,12 @@ impl Figures {
                 console::bytes(self.scratch_bytes)
             ),
         ];
+        if let Some((ranks, sent)) = self.ranks.zip(self.sent_bytes) {
+            lines.push(format!(
+                "  ranks    {ranks}, of which the first sends {} in a run",
+                console::bytes(sent)
+            ));
+        }
         if self.kernels.is_empty() {
             return lines.join("\n") + "\n";
         }

@@ -50,6 +50,11 @@ pub fn start<'a>(
     }
     let mut native = match &*code {
         Code::Source(unit) if execution.interpret => {
+            if super::ranks::group().is_some() && tegula_passes::collectives::is_distributed(&unit.graph) {
+                return Err(Error::usage(
+                    "the interpreter is always the only rank; leave out `mpirun` or --interpret",
+                ));
+            }
             return Interpreted::start(unit, unpacked.map_or_else(|| unit.load_weights(), Ok)?, inputs);
         }
         Code::Source(unit) => Native::compile(unit, &runtime(), inputs)?,

@@ -19,6 +19,7 @@ mod info;
 mod inputs;
 mod options;
 mod program;
+mod ranks;
 mod run;
 mod save;
 mod schedule;
@@ -99,7 +100,7 @@ pub fn main() -> ExitCode {
         }
         std::process::exit(1);
     }));
-    let command = Cli::parse().command;
+    let command = Cli::parse_from(ranks::arguments()).command;
     match crate::compiler::guarded(|| command.run()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -112,8 +113,8 @@ pub fn main() -> ExitCode {
 impl Command {
     fn run(self) -> Result<()> {
         match self {
-            Command::Run(args) => run::run(args),
-            Command::Stream(args) => stream::run(args),
+            Command::Run(args) => ranks::together(|| run::run(args)),
+            Command::Stream(args) => ranks::together(|| stream::run(args)),
             Command::Check(args) => check::run(args),
             Command::Build(args) => build::run(args),
             #[cfg(feature = "onnx")]
@@ -121,7 +122,7 @@ impl Command {
             Command::Info(args) => info::run(args),
             Command::Schedule(args) => schedule::run(args),
             Command::Emit(args) => emit::run(args),
-            Command::Bench(args) => bench::run(args),
+            Command::Bench(args) => ranks::together(|| bench::run(args)),
             Command::Calibrate(args) => calibrate::run(args),
             Command::Devices(args) => devices::run(args),
             Command::Fmt(args) => fmt::run(args),

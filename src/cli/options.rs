@@ -154,7 +154,8 @@ fn fault(text: &str) -> Result<Fault, &'static str> {
 
 impl Execution {
     pub fn runtime(&self, program: &Program) -> Runtime {
-        Runtime::builder()
+        super::ranks::group()
+            .map_or_else(Runtime::builder, |group| Runtime::builder().group(group))
             .threads(program.threads.unwrap_or_else(crate::machine::host::cores))
             .device(program.compile.device.into())
             .fallback(!self.no_fallback)

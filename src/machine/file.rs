@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use tegula_ir::machine::{Device, GpuLimits, HOST, Level, Link, Machine, Memory, MemoryId};
+use tegula_ir::machine::{Cluster, Device, GpuLimits, HOST, Level, Link, Machine, Memory, MemoryId};
 use toml::Spanned;
 
 use crate::error::suggest;
@@ -24,6 +24,15 @@ struct File {
     device: Vec<DeviceTable>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     link: Vec<LinkTable>,
+    cluster: Option<ClusterTable>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+struct ClusterTable {
+    ranks: Spanned<u32>,
+    gb_per_s: Option<Positive>,
+    latency_ns: Option<u64>,
 }
 
 #[derive(Deserialize, Serialize)]
@@ -137,8 +146,15 @@ impl Reader<'_> {
     }
 
     fn machine(&self, file: File) -> Result<Machine> {
-        let (memories, devices, links) = Default::default();
-        let mut machine = Machine { name: self.name.into(), memories, devices, links, profile: Vec::new() };
+        let (memories, devices, links, cluster, profile) = Default::default();
+        let mut machine = Machine { name: self.name.into(), memories, devices, links, cluster, profile };
+        if let Some(ClusterTable { ranks, gb_per_s, latency_ns }) = file.cluster {
+            machine.cluster = Cluster {
+                ranks: self.count(&Some(ranks), 1, "ranks")?,
+                gb_per_s: gb_per_s.map_or(machine.cluster.gb_per_s, |rate| rate.0),
+                latency_ns: latency_ns.unwrap_or(machine.cluster.latency_ns),
+            };
+        }
         for MemoryTable { name, bytes } in &file.memory {
             self.require(
                 name,
@@ -316,6 +332,13 @@ pub fn print(machine: &Machine) -> String {
             .collect(),
         device: machine.devices.values().map(device).collect(),
         link: machine.links.values().map(link).collect(),
+        cluster: Some(machine.cluster).filter(|cluster| *cluster != Cluster::default()).map(|cluster| {
+            ClusterTable {
+                ranks: bare(cluster.ranks),
+                gb_per_s: Some(Positive(cluster.gb_per_s)),
+                latency_ns: Some(cluster.latency_ns),
+            }
+        }),
     };
     toml::to_string(&file).expect("a machine's figures came from TOML, or fit it")
 }

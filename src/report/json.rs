@@ -138,6 +138,7 @@ impl<'a> Lister<'a> {
             Action::Save(_) => ("kernel", "save"),
             Action::Vote(_) => ("kernel", "vote"),
             Action::Transfer { .. } => ("transfer", "copy"),
+            Action::Call(_) if step.is_collective() => ("collective", "call"),
             Action::Call(_) => ("extern", "call"),
             Action::Assert { .. } => ("control", "assert"),
             Action::When { .. } => ("control", "when"),

@@ -84,6 +84,7 @@ impl Report<'_> {
         let place = self.schedule.whereabouts(step, self.machine);
         let kind = match &step.action {
             Action::Run(_) => "kernel ",
+            Action::Call(_) if step.is_collective() => "collective ",
             Action::Call(_) => "extern ",
             _ => "",
         };

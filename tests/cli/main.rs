@@ -7,6 +7,7 @@ mod examples;
 mod formats;
 mod plans;
 mod profile;
+mod ranks;
 mod run;
 mod stream;
 

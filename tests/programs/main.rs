@@ -2,6 +2,7 @@
 
 mod convolutions;
 mod fusion;
+mod gradients;
 mod graphs;
 mod guarded;
 mod paths;

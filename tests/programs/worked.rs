@@ -97,4 +97,4 @@ macro_rules! files {
     )*};
 }
 
-files!(arithmetic conversions subscripts reductions updates control pitfalls);
+files!(arithmetic conversions subscripts reductions updates control pitfalls gradients);

@@ -5,6 +5,7 @@ mod batches;
 mod externs;
 mod memory;
 mod plans;
+mod ranks;
 mod spans;
 mod state;
 mod streams;

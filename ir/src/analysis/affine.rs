@@ -3,6 +3,7 @@
 use crate::bounds::Limits;
 use crate::expr::{Expr, ExprId, Func};
 use crate::scalar::{BinOp, Elem, UnOp};
+use crate::size::Size;
 use smallvec::SmallVec;
 
 /// Subscripts are short, and a shared DAG can be huge as a tree.
@@ -68,6 +69,14 @@ impl Affine {
     /// Whether the exact sum always fits an `i32`.
     pub fn is_exact(&self, of: impl FnMut(ExprId) -> Limits) -> bool {
         Limits::of(Elem::I32).contains(self.limits(of))
+    }
+
+    /// The size that it is, if its terms are all dims.
+    pub fn as_size(&self, func: &Func) -> Option<Size> {
+        self.terms.iter().try_fold(Size::from(self.constant), |sum, &(e, k)| match func[e] {
+            Expr::Dim(dim) => Some(sum + &(Size::from(dim) * k)),
+            _ => None,
+        })
     }
 
     /// Removes the terms for which `chosen` holds, and gives them.

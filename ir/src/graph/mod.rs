@@ -6,6 +6,7 @@ mod verify;
 use std::sync::Arc;
 
 use cranelift_entity::{PrimaryMap, entity_impl};
+use rustc_hash::FxHashMap;
 
 use crate::attrs::Attrs;
 use crate::expr::{Carried, ExprId, Func};
@@ -152,9 +153,22 @@ pub enum Collective {
 impl Collective {
     pub const ALL: [Collective; 4] = [Self::Reduce, Self::Gather, Self::Rank, Self::Ranks];
 
+    /// The runtime's task that gives the results of a `Reduce` or a `Gather`.
+    pub const WAIT: &'static str = "collective.wait";
+
     /// The name in source.
     pub fn name(self) -> &'static str {
-        ["allreduce", "allgather", "rank", "ranks"][self as usize]
+        &self.task()["collective.".len()..]
+    }
+
+    /// The runtime's task that does it, or starts it.
+    pub fn task(self) -> &'static str {
+        ["collective.allreduce", "collective.allgather", "collective.rank", "collective.ranks"][self as usize]
+    }
+
+    /// Whether a task is one of those.
+    pub fn is_task(name: &str) -> bool {
+        name.starts_with("collective.")
     }
 }
 
@@ -177,7 +191,7 @@ pub enum Op {
     },
     Repeat(Box<Repeat>),
     Extern(Box<Extern>),
-    /// Simplifying turns each into calls of tasks that the runtime supplies.
+    /// A pass turns each into calls of tasks that the runtime supplies.
     Collective(Collective),
     /// Fails the run with this text unless the input, a `bool` scalar, is true.
     Assert(String),
@@ -294,6 +308,16 @@ impl Node {
             self.op,
             Op::Extern(_) | Op::Assert(_) | Op::Collective(Collective::Reduce | Collective::Gather)
         ) || self.op.bodies().iter().any(|body| body.nodes.iter().any(Node::has_effect))
+    }
+
+    /// Has this node and those inside it read other values in place of some.
+    pub fn replace_uses(&mut self, by: &FxHashMap<ValueId, ValueId>) {
+        let replace = |value: &mut ValueId| *value = *by.get(value).unwrap_or(value);
+        self.inputs.iter_mut().for_each(replace);
+        for body in self.op.bodies_mut() {
+            body.nodes.iter_mut().for_each(|node| node.replace_uses(by));
+            body.results.iter_mut().for_each(replace);
+        }
     }
 
     /// Visits every use of a value by this node or inside its bodies.

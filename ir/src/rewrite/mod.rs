@@ -65,7 +65,7 @@ pub struct Rewriter<'g> {
     /// Whether loads with no mode are proved again, and clamped if that fails. A function that is
     /// computed where its source was not needs this; the elements that it changes are never read.
     pub reprove: bool,
-    extents: Vec<Size>,
+    pub(crate) extents: Vec<Size>,
     bounds: Bounds,
     inputs: Vec<ValueId>,
     args: FxHashMap<ValueId, u32>,
@@ -211,7 +211,7 @@ impl<'g> Rewriter<'g> {
         new
     }
 
-    fn copy_carried(&mut self, from: &mut Import, carried: &[Carried]) -> Vec<Carried> {
+    pub(crate) fn copy_carried(&mut self, from: &mut Import, carried: &[Carried]) -> Vec<Carried> {
         let vars: Vec<VarId> = carried.iter().map(|c| self.func.var(from.func.var_elem(c.var))).collect();
         for (c, &var) in carried.iter().zip(&vars) {
             from.vars.insert(c.var, self.func.add(Expr::Var(var)));

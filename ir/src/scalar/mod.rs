@@ -61,6 +61,11 @@ impl Elem {
         matches!(self, Elem::F16 | Elem::Bf16)
     }
 
+    /// True for floats of any width.
+    pub fn is_real(self) -> bool {
+        self.is_float() || self.is_storage()
+    }
+
     pub fn is_int(self) -> bool {
         self.int_range().is_some()
     }

@@ -5,6 +5,7 @@ use std::fmt::{self, Display};
 use cranelift_entity::SecondaryMap;
 
 use super::{Action, Block, BufferId, Role, Schedule, Step};
+use crate::graph::Collective;
 use crate::machine::Machine;
 
 /// How many of a step's names its title lists.
@@ -69,6 +70,11 @@ impl Step {
         self.action.joules(bodies).unwrap_or_else(|| device.joules(self.level, workers, self.duration_ns()))
     }
 
+    /// Whether it is a call that the runtime supplies for a collective.
+    pub fn is_collective(&self) -> bool {
+        matches!(&self.action, Action::Call(call) if Collective::is_task(&call.task))
+    }
+
     /// What it does, in a few words. A kernel goes by its last definitions, which the others lead to.
     pub fn title(&self) -> String {
         let shown = &self.names[self.names.len().saturating_sub(TITLE_NAMES)..];
@@ -76,6 +82,8 @@ impl Step {
             format!("{}{}", if shown.len() < self.names.len() { "..., " } else { "" }, shown.join(", "));
         let verb = match &self.action {
             Action::Run(_) => return names,
+            Action::Call(call) if *call.task == *Collective::WAIT => "receive",
+            Action::Call(_) if self.is_collective() => return names,
             Action::Call(call) => return format!("{}()", call.task),
             Action::Assert { message, .. } => return format!("assert {message:?}"),
             Action::Copy { .. } => "copy",

@@ -48,7 +48,10 @@ impl Elaborator<'_> {
         let (target, text) = (assign.target, &self.ast[assign.target]);
         let binding = self.lookup(target)?;
         match (self.assignable(target), binding) {
-            (Some(_), Binding::Variable(at)) => self.assign_variable(at, assign, span),
+            (Some(_), Binding::Variable(at)) => {
+                self.assign_variable(at, assign, span)?;
+                self.identify_variable(target, at)
+            }
             (Some(slot), Binding::Element { val, .. }) => self.assign_element(slot, val, assign, span),
             (_, Binding::Variable(_) | Binding::Element { mutable: true, .. }) => self.fail(
                 Diagnostic::error(

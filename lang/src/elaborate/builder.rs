@@ -7,10 +7,11 @@ use cranelift_entity::SecondaryMap;
 use rustc_hash::FxHashMap;
 use tegula_ir::attrs::Attrs;
 use tegula_ir::bounds::{Interval, Limits};
-use tegula_ir::graph::{Body, Graph, Node, Op, Source, Span, Type, ValueId};
+use tegula_ir::graph::{Body, Collective, Graph, Node, Op, Source, Span, Type, ValueId};
 use tegula_ir::size::Size;
 use tegula_ir::tensor::Tensor;
 
+use super::gradient::Enclosed;
 use super::proof::Unbounded;
 use crate::program::ItemId;
 use crate::syntax::ast::Symbol;
@@ -75,6 +76,14 @@ pub struct Builder {
     pub next_states: Vec<ValueId>,
     /// For a value of the main body, its copy in the body that gives states their first values.
     pub in_init: FxHashMap<ValueId, ValueId>,
+    /// Whether it has anything that only differentiation needs.
+    pub has_marks: bool,
+    /// Each `grad` so far that stands under run-time control.
+    pub enclosed: Vec<Enclosed>,
+    /// The values of `rank()` and `ranks()`.
+    pub process: FxHashMap<Collective, ValueId>,
+    /// How many of the open bodies are those of extern tasks.
+    pub extern_bodies: usize,
     table_limits: FxHashMap<ValueId, Option<Limits>>,
 }
 
@@ -144,7 +153,7 @@ impl Builder {
         self.push_at(self.level(), Node { op, inputs, outputs, attrs, span });
     }
 
-    fn push_at(&mut self, level: usize, node: Node) {
+    pub fn push_at(&mut self, level: usize, node: Node) {
         let results = node.op.bodies().into_iter().flat_map(|body| &body.results);
         let is_data = node.inputs.iter().chain(results).any(|&used| self.info[used].is_data);
         for &output in &node.outputs {

@@ -1,6 +1,6 @@
 //! The built-in functions and literals.
 
-use tegula_ir::graph::Span;
+use tegula_ir::graph::{Collective, Span};
 use tegula_ir::scalar::{BinOp, UnOp};
 
 use super::operand::Operand;
@@ -11,9 +11,6 @@ use crate::program::Namespace;
 use crate::syntax::ast::{ExprId, ExprKind, Float, Name, REDUCERS};
 
 const BINARY: [BinOp; 5] = [BinOp::Min, BinOp::Max, BinOp::MulHi, BinOp::Pow, BinOp::Atan2];
-
-/// Part of the language, but not of this version.
-const UNSUPPORTED: [&str; 6] = ["grad", "stop_grad", "allreduce", "allgather", "rank", "ranks"];
 
 pub fn literal(name: &str) -> Option<Float> {
     match name {
@@ -34,8 +31,8 @@ fn elementwise() -> impl Iterator<Item = (&'static str, usize, Primitive)> {
 pub fn names<'a>() -> impl Iterator<Item = &'a str> {
     elementwise()
         .map(|function| function.0)
-        .chain(["reshape"])
-        .chain(UNSUPPORTED)
+        .chain(["reshape", "grad", "stop_grad"])
+        .chain(Collective::ALL.map(Collective::name))
         .map(|name| -> &'a str { name })
 }
 
@@ -54,8 +51,9 @@ impl Elaborator<'_> {
                 self.apply(primitive, name, operands, span)
             }
             None if text == "reshape" => self.call_reshape(args, span),
-            None if UNSUPPORTED.contains(&text) => {
-                self.error(name.span, format!("`{text}` is not supported yet"))
+            None if text == "stop_grad" => self.call_stop_grad(args, span),
+            None if let Some(kind) = Collective::ALL.into_iter().find(|kind| kind.name() == text) => {
+                self.call_collective(kind, args, span).map(Operand::Typed)
             }
             None => {
                 let error = self.program.unknown(Namespace::Callables, name, names());

@@ -198,6 +198,7 @@ impl Elaborator<'_> {
         self.builder.facts.push(range.hi.clone() - &range.lo);
         self.builder.info[id] = Info { level, range: Some(range.into()), ..Info::default() };
 
+        let first_grad = self.builder.enclosed.len();
         let (mut test, mut body) = (OpenBody::default(), OpenBody::default());
         let (proceed, results) = self.within(self.nested(), |this| {
             this.bind(counter.name, Binding::Tensor(id.into(), Origin::default()));
@@ -220,7 +221,7 @@ impl Elaborator<'_> {
         let test = proceed?.map(|proceed| test.close(vec![proceed]));
         let repeat = Repeat { counter: id, carried, max_rounds, test, body: body.close(results?) };
         self.node(Op::Repeat(repeat.into()), inputs, outputs, span);
-        Ok(())
+        self.check_rounds(first_grad)
     }
 
     /// The whole of a variable, with every mapped axis.

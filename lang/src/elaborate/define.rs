@@ -33,7 +33,7 @@ impl Elaborator<'_> {
         if let Some(binders) = &definition.binders {
             let values = self.by_element(definition, binders, declared)?;
             for (&name, stored) in definition.names.iter().zip(values) {
-                self.bind_stored(name, definition.mutable, stored, Origin::DATA);
+                self.bind_stored(name, definition.mutable, stored, Origin::DATA)?;
             }
             return Ok(());
         }
@@ -98,7 +98,10 @@ impl Elaborator<'_> {
 
     fn bind_whole(&mut self, name: Name, mutable: bool, val: &Val) -> Fallible<()> {
         let elem = self.elem(val);
-        if !mutable && let Some(value) = self.as_constant(val) {
+        if !mutable
+            && !self.is_differentiated(name, elem)
+            && let Some(value) = self.as_constant(val)
+        {
             self.bind(name, Binding::Constant(value, val.origin));
             return Ok(());
         } else if !mutable
@@ -117,12 +120,18 @@ impl Elaborator<'_> {
             self.builder.info[stored.id].range =
                 (range != Interval::from(Limits::of(elem))).then(|| range.into());
         }
-        self.bind_stored(name, mutable, stored, Origin { overflow: false, ..val.origin });
-        Ok(())
+        self.bind_stored(name, mutable, stored, Origin { overflow: false, ..val.origin })
     }
 
-    pub(super) fn bind_stored(&mut self, name: Name, mutable: bool, stored: Stored, origin: Origin) {
+    pub(super) fn bind_stored(
+        &mut self,
+        name: Name,
+        mutable: bool,
+        stored: Stored,
+        origin: Origin,
+    ) -> Fallible<()> {
         self.christen(stored, self.ast.text(name.symbol));
+        let stored = self.identify(name, stored)?;
         let is_table = stored.batch == 0
             && self.builder.as_constant(stored.id).is_some_and(|table| !table.shape.is_empty());
         let binding = if mutable {
@@ -134,6 +143,7 @@ impl Elaborator<'_> {
             Binding::Tensor(stored, origin)
         };
         self.bind(name, binding);
+        Ok(())
     }
 
     fn by_element(

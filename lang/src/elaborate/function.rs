@@ -25,6 +25,7 @@ impl Elaborator<'_> {
         match program.resolve(Namespace::Callables, name).map(|found| found.map(|id| program.item(id))) {
             Ok(Some(Item::Fn(function))) => self.call_function(function, args, span),
             Ok(Some(Item::Task(task))) => self.call_task(task, args, span),
+            Ok(_) if &self.ast[name] == "grad" => self.call_grad(args, span),
             Ok(_) => Ok(smallvec![self.call_builtin(name, args, span)?]),
             Err(ambiguous) => self.fail(*ambiguous),
         }

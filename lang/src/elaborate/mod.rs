@@ -10,12 +10,14 @@ mod attrs;
 mod binders;
 mod builder;
 pub mod builtin;
+mod collective;
 mod constant;
 mod control;
 mod define;
 mod draft;
 mod expr;
 mod function;
+mod gradient;
 mod index;
 mod operand;
 mod pipeline;
@@ -80,6 +82,7 @@ struct Elaborator<'a> {
     attrs: Arc<Attrs>,
     cost_groups: u32,
     extern_sites: u32,
+    differentiated: gradient::Differentiated,
 }
 
 /// A call of a task or fn that is being expanded, or the pipeline.
@@ -133,6 +136,7 @@ impl<'a> Elaborator<'a> {
             attrs: Arc::default(),
             cost_groups: 0,
             extern_sites: 0,
+            differentiated: gradient::differentiated(program),
         }
     }
 

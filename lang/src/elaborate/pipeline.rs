@@ -180,12 +180,12 @@ impl Elaborator<'_> {
         self.check_dims_are_set(pipeline)?;
         let fixed_dims = self.fixed_dims();
 
-        let Builder { graph, mut bodies, next_states, .. } =
+        let Builder { graph, mut bodies, next_states, has_marks, .. } =
             std::mem::replace(&mut self.builder, Builder::new(false));
         let results = results.iter().chain(&exposed).map(|result| result.id).chain(next_states);
         let mut main = bodies.remove(0).close(results.collect());
         drop_unused(&mut main);
-        Ok(Graph {
+        let mut graph = Graph {
             name: self.ast[pipeline.name].into(),
             sources: self.program.sources.clone(),
             dims: self.dims.clone(),
@@ -194,7 +194,11 @@ impl Elaborator<'_> {
             weights_file: self.program.modules[0].weights.clone(),
             main,
             ..graph
-        })
+        };
+        if has_marks {
+            tegula_ir::grad::erase_marks(&mut graph);
+        }
+        Ok(graph)
     }
 
     fn exposed(&mut self, pipeline: &Task, name: &str) -> Fallible<Stored> {

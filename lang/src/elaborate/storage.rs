@@ -71,8 +71,7 @@ impl Elaborator<'_> {
         self.builder.graph.states.push(State { name: saved_as, value });
         self.builder.graph.init.results.push(first);
         self.builder.next_states.push(value);
-        self.bind_stored(name, true, value.into(), Origin::DATA);
-        Ok(())
+        self.bind_stored(name, true, value.into(), Origin::DATA)
     }
 
     pub(super) fn weight(&mut self, name: Name, ty: &ast::Type, key: &Text, span: Span) -> Fallible<()> {
@@ -90,7 +89,8 @@ impl Elaborator<'_> {
             self.builder.weights.insert(identity, value);
             value
         });
-        self.bind(name, Binding::Tensor(value.into(), Origin::DATA));
+        let value = self.identify(name, value.into())?;
+        self.bind(name, Binding::Tensor(value, Origin::DATA));
         Ok(())
     }
 
@@ -162,6 +162,8 @@ impl Builder {
             return Err("a per-run dim");
         } else if matches!(node.op, Op::Extern(_)) {
             return Err("an extern task");
+        } else if matches!(node.op, Op::Collective(_)) {
+            return Err("the ranks of a run");
         }
         node.inputs.iter_mut().for_each(|input| *input = self.renamed(*input));
         let mut define = |value: &mut ValueId| {

@@ -168,6 +168,7 @@ impl Elaborator<'_> {
         *calls += usize::from(call.site.is_some());
 
         for (param, &stored) in task.params.iter().zip(args).filter(|(param, _)| !param.is_const) {
+            let stored = self.identify(param.name, stored)?;
             self.bind(param.name, Binding::Tensor(stored, Origin::DATA));
         }
         let attrs = self.attributes(&task.attrs)?;
@@ -265,7 +266,8 @@ impl Elaborator<'_> {
                     return self
                         .error(result.ty.span, "a result that is named like a parameter must have its type");
                 }
-                self.variables.push(Variable::new(ast.text(result.name.symbol).clone(), args[at]));
+                let held = self.identify(result.name, args[at])?;
+                self.variables.push(Variable::new(ast.text(result.name.symbol).clone(), held));
                 self.bind(result.name, Binding::Variable(self.variables.len() - 1));
             }
         }
@@ -273,10 +275,12 @@ impl Elaborator<'_> {
         if let Some(stmts) = &task.body {
             // The body is the CPU's way of doing the task, so what is asked of the call is not asked of it.
             let mut open = OpenBody::default();
+            self.builder.extern_bodies += 1;
             let results = self.covered(Default::default(), |this| {
                 this.in_body(&mut open, span, |this| this.task_body(task, stmts, &types, first))
-            })?;
-            body = Some(open.close(results.iter().map(|result| result.id).collect()));
+            });
+            self.builder.extern_bodies -= 1;
+            body = Some(open.close(results?.iter().map(|result| result.id).collect()));
         }
         let names = |params: &[Param]| -> Vec<Arc<str>> {
             params.iter().map(|param| ast.text(param.name.symbol).clone()).collect()

@@ -21,6 +21,7 @@ use crate::cpu::Kernel;
 use crate::error::{Error, ErrorKind, Result};
 use crate::executor::Work;
 use crate::gpu::{Journal, Offload};
+use crate::group::tasks::is_collective;
 use crate::memory::Pages;
 use crate::plan::{Plan, Stage};
 use crate::stream::Pass;
@@ -450,6 +451,7 @@ impl Frame {
         let error = match outcome {
             Ok(Ok(())) => return node,
             Ok(Err(cause)) if cause.is::<Declined>() => return fallback.unwrap_or(node),
+            Ok(Err(cause)) if is_collective(name) => Error::new(ErrorKind::Rank, cause.to_string()),
             Ok(Err(cause)) => error("failed", &cause).with_source(cause),
             Err(panic) => {
                 let text = panic.downcast_ref::<String>().map(|text| &text[..]);
