@@ -3,8 +3,11 @@
 #![cfg(feature = "cli")]
 
 mod commands;
+mod devices;
 mod examples;
 mod formats;
+#[path = "../gpu/mod.rs"]
+mod gpu;
 mod plans;
 mod profile;
 mod ranks;

@@ -17,7 +17,11 @@ pub fn is_present() -> bool {
         let why = "there is no GPU adapter; Debian's `mesa-vulkan-drivers` has a software one";
         assert!(std::env::var_os("TG_TEST_GPU").is_none(), "{why}");
         // Past the harness, which hides what a passing test prints.
-        _ = writeln!(std::io::stderr(), "skipped {}: {why}", std::thread::current().name().unwrap_or("a test"));
+        _ = writeln!(
+            std::io::stderr(),
+            "skipped {}: {why}",
+            std::thread::current().name().unwrap_or("a test")
+        );
     }
     *FOUND
 }

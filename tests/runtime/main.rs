@@ -2,8 +2,14 @@
 
 mod arguments;
 mod batches;
+mod drivers;
 mod externs;
+mod fallback;
+#[path = "../gpu/mod.rs"]
+mod gpu;
 mod memory;
+#[cfg(feature = "gpu")]
+mod offload;
 mod plans;
 mod ranks;
 mod spans;
@@ -23,6 +29,11 @@ fn plan_with(compiler: Compiler, source: &str) -> Plan {
 
 fn plan(source: &str) -> Plan {
     plan_with(Compiler::new(), source)
+}
+
+/// With all that can go on a GPU there, at WebGPU's default limits.
+fn gpu_plan(source: &str) -> Plan {
+    plan_with(Compiler::new().target("cpu8").device(tegula::Device::Gpu), source)
 }
 
 fn runtime(threads: usize, policy: Policy) -> Runtime {

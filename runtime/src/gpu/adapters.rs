@@ -45,7 +45,7 @@ pub fn adapters(choice: Choice) -> Vec<Adapter> {
         limits: adapter.limits(),
         features: adapter.features(),
     };
-    enumerate(choice).into_iter().map(describe).collect()
+    enumerate(choice, false).into_iter().map(describe).collect()
 }
 
 /// Starting the drivers takes tens of milliseconds and some threads, which a server with no GPU is spared.
@@ -54,7 +54,9 @@ fn may_have_hardware() -> bool {
     !cfg!(target_os = "linux") || NODES.iter().any(|node| Path::new("/dev").join(node).exists())
 }
 
-fn enumerate(choice: Choice) -> Vec<wgpu::Adapter> {
+/// The drivers are started once for a process, and `afresh` after a loss, which may have replaced them.
+fn enumerate(choice: Choice, afresh: bool) -> Vec<wgpu::Adapter> {
+    static INSTANCE: Mutex<Option<wgpu::Instance>> = Mutex::new(None);
     if choice == Choice::Cpu || (choice == Choice::Auto && !may_have_hardware()) || start().is_err() {
         return Vec::new();
     }
@@ -63,7 +65,12 @@ fn enumerate(choice: Choice) -> Vec<wgpu::Adapter> {
         descriptor.flags = wgpu::InstanceFlags::empty();
         let descriptor = descriptor.with_env();
         let backends = descriptor.backends;
-        pollster::block_on(wgpu::Instance::new(descriptor).enumerate_adapters(backends))
+        let mut instance = lock(&INSTANCE);
+        let stale = instance.take_if(|_| afresh);
+        let all =
+            instance.get_or_insert_with(|| wgpu::Instance::new(descriptor)).enumerate_adapters(backends);
+        drop(stale);
+        pollster::block_on(all)
     };
     let mut all = contain(list).unwrap_or_default();
     let computes = wgpu::DownlevelFlags::COMPUTE_SHADERS | wgpu::DownlevelFlags::INDIRECT_EXECUTION;
@@ -136,7 +143,7 @@ impl Gpus {
             adapter: Some(adapter),
             device: None,
         };
-        let slots = slots.get_or_insert_with(|| enumerate(choice).into_iter().map(slot).collect());
+        let slots = slots.get_or_insert_with(|| enumerate(choice, false).into_iter().map(slot).collect());
         if slots.is_empty() {
             return Err(failure(match choice {
                 Choice::Gpu => "no GPU adapter was found",
@@ -157,8 +164,9 @@ impl Gpus {
         if let Some(device) = slot.device.as_ref().filter(|device| !device.is_lost()) {
             return Ok(device.clone());
         }
-        let again =
-            || enumerate(choice).into_iter().filter(|it| it.get_info().name == slot.name).nth(twins_before);
+        let again = || {
+            enumerate(choice, true).into_iter().filter(|it| it.get_info().name == slot.name).nth(twins_before)
+        };
         let adapter = slot.adapter.take().or_else(again);
         let adapter = adapter.ok_or_else(|| failure(format!("the GPU `{}` is gone", slot.name)))?;
         Ok(slot.device.insert(Arc::new(Device::open(&adapter, &self.options)?)).clone())
