@@ -44,7 +44,8 @@ fn constants_and_intermediates_stay_on_the_gpu_at_any_size() {
     for length in [5, 0, 2_500_001, 1, 70_000] {
         let x = counting(length);
         assert!(
-            run::<u8>(&mut p, &[Input::new(&x)]).unwrap() == run(&mut reference, &[Input::new(&x)]).unwrap()
+            run::<u8>(&mut p, &[Input::new(&x)]).unwrap()
+                == run::<u8>(&mut reference, &[Input::new(&x)]).unwrap()
         );
         assert_eq!(["host->vram", "gpu", "vram->host", "cpu"].map(|device| count(&p, device)), [1, 2, 1, 0]);
         assert!(p.used_gpu() && p.trace().iter().all(|event| !event.fallback && event.start <= event.end));
@@ -130,7 +131,7 @@ fn a_gpu_that_shares_the_hosts_memory_or_is_one_of_several_gives_the_same() {
         for _ in 0..3 {
             assert!(
                 run::<i32>(&mut p, &[Input::new(&x)]).unwrap()
-                    == run(&mut reference, &[Input::new(&x)]).unwrap()
+                    == run::<i32>(&mut reference, &[Input::new(&x)]).unwrap()
             );
         }
         assert!(state::<i32>(&p, "s") == state::<i32>(&reference, "s"));

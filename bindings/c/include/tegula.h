@@ -182,6 +182,10 @@ enum TgStatus tg_instance_set_timeout(const struct TgInstance *instance, uint64_
 // Sets its priority among the instances of its runtime. Higher goes first, and the default is 0.
 enum TgStatus tg_instance_set_priority(const struct TgInstance *instance, int32_t priority);
 
+// Copies the text of one of the latest run's warnings to `text`, cut to `bytes` with its final zero: a
+// GPU that was given up for the CPU, say. An `index` past the last gives an empty text.
+enum TgStatus tg_instance_warning(const struct TgInstance *instance, size_t index, char *text, size_t bytes);
+
 // Makes a runtime of `threads` threads, the caller included. With 0 it takes TG_THREADS, or else every
 // core that the process may use.
 enum TgStatus tg_runtime_new(size_t threads, struct TgRuntime **out);
@@ -216,6 +220,10 @@ enum TgStatus tg_instance_supply(const struct TgInstance *instance,
                                  const char *name,
                                  TgTask task,
                                  void *context);
+
+// Loads a library that keeps to `tegula_driver.h`, and has it run the extern tasks that it lists. What
+// was supplied before, or else a task's body, stands in when it fails. The path is UTF-8.
+enum TgStatus tg_instance_attach(const struct TgInstance *instance, const char *path);
 
 // An argument, by its position in the declaration. One that is named like a result is read from there.
 enum TgStatus tg_call_input(struct TgCall *call, size_t index, struct TgOperand *out);

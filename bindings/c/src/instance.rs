@@ -7,7 +7,7 @@ use std::time::Duration;
 use tegula_runtime::{Input, Instance, Output, Runtime};
 
 use crate::plan::{TgPlan, TgRuntime};
-use crate::status::{Failure, Result, TgStatus, array, create, destroy, guard, present, text};
+use crate::status::{Failure, Result, TgStatus, array, c_string, create, destroy, guard, present, text};
 use crate::tensor::{TgInput, TgOutput, TgShape, apart};
 
 /// A plan with its own state, temporaries and extern tasks. A call on it fails while another is under
@@ -176,6 +176,29 @@ pub extern "C" fn tg_instance_set_timeout(instance: Option<&TgInstance>, nanosec
 pub extern "C" fn tg_instance_set_priority(instance: Option<&TgInstance>, priority: i32) -> TgStatus {
     with(instance, |held| {
         held.instance.set_priority(priority);
+        Ok(())
+    })
+}
+
+/// Copies the text of one of the latest run's warnings to `text`, cut to `bytes` with its final zero: a
+/// GPU that was given up for the CPU, say. An `index` past the last gives an empty text.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tg_instance_warning(
+    instance: Option<&TgInstance>,
+    index: usize,
+    text: *mut c_char,
+    bytes: usize,
+) -> TgStatus {
+    with(instance, |held| {
+        let room = present(bytes.checked_sub(1).filter(|_| !text.is_null()), "text")?;
+        let warning = held.instance.warnings().get(index).map(ToString::to_string).unwrap_or_default();
+        let warning = c_string(&warning[..warning.floor_char_boundary(room)]);
+        let length = warning.count_bytes().min(room);
+        // SAFETY: the header's demand, and no more than `bytes` are written.
+        unsafe {
+            text.copy_from_nonoverlapping(warning.as_ptr(), length);
+            text.add(length).write(0);
+        }
         Ok(())
     })
 }

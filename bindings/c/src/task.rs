@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use tegula_runtime::Call;
+use tegula_runtime::{Call, Driver};
 
 use crate::instance::{TgInstance, with};
 use crate::status::{TgStatus, guard, present, text};
@@ -58,6 +58,17 @@ pub unsafe extern "C" fn tg_instance_supply(
             code => Err(format!("it returned {code}").into()),
         };
         Ok(held.instance.supply(name, call)?)
+    })
+}
+
+/// Loads a library that keeps to `tegula_driver.h`, and has it run the extern tasks that it lists. What
+/// was supplied before, or else a task's body, stands in when it fails. The path is UTF-8.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tg_instance_attach(instance: Option<&TgInstance>, path: *const c_char) -> TgStatus {
+    with(instance, |held| {
+        // SAFETY: the header's demands.
+        let driver = unsafe { Driver::load(text(path, "path")?)? };
+        Ok(held.instance.attach(&driver)?)
     })
 }
 

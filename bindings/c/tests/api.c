@@ -104,6 +104,11 @@ int main(int argc, char **argv) {
     FAILS(tg_instance_supply(instance, "gain", doubles, &context), ARGUMENT, "`choose_gain`");
     FAILS(tg_instance_supply(instance, "choose_gain", NULL, NULL), ARGUMENT, "`task` is null");
     OK(tg_instance_supply(instance, "choose_gain", doubles, &context));
+    FAILS(tg_instance_attach(instance, "./no-such-driver.so"), DEVICE, "cannot load the driver");
+    char warning[4] = "abc";
+    FAILS(tg_instance_warning(instance, 0, warning, 0), ARGUMENT, "`text`");
+    OK(tg_instance_warning(instance, 0, warning, sizeof warning));
+    CHECK(warning[0] == 0);
     OK(tg_instance_set_priority(instance, 1));
     test_wrong_arguments(instance, in, out);
 

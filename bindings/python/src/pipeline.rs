@@ -110,6 +110,13 @@ impl Pipeline {
         })
     }
 
+    /// Loads a driver library, and has it run the extern tasks that it lists. What was supplied before,
+    /// or else a task's body, stands in when it fails.
+    fn attach(&self, py: Python, path: std::path::PathBuf) -> PyResult<()> {
+        // SAFETY: like `ctypes.CDLL`, this runs native code on its caller's word.
+        self.with(py, |instance| instance.attach(&unsafe { tegula_runtime::Driver::load(&path) }?))
+    }
+
     /// A copy of every state, by name.
     fn get_state<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
         let declared = &self.plan.signature().states;

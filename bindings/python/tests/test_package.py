@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import tracemalloc
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -183,6 +184,16 @@ def test_a_built_plan_loads_and_a_damaged_one_does_not(tmp_path: Path) -> None:
     (tmp_path / "cut.tgp").write_bytes(plan.read_bytes()[:-1])
     with pytest.raises(tegula.Error, match="cut short"):
         tegula.load(tmp_path / "cut.tgp")
+
+
+def test_a_gpu_gives_the_same_or_a_warning_and_a_missing_driver_is_an_error() -> None:
+    double = compiled(DOUBLE, device="gpu")
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert double(x=[1, 2, 3])["y"].tolist() == [2, 4, 6]
+    assert not caught or ("TG_TEST_GPU" not in os.environ and "CPU runs the plan" in str(caught[0].message))
+    with pytest.raises(tegula.Error, match="cannot load the driver"):
+        double.attach("./no-such-driver.so")
 
 
 def test_the_example_application() -> None:
