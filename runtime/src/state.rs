@@ -1,6 +1,7 @@
 //! The tensors that an instance keeps from run to run.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tegula_plan::{ALIGNMENT, Elem, Home};
 
@@ -38,6 +39,8 @@ pub(crate) struct States {
     entries: Vec<Entry>,
     /// Each buffer that holds a state: its id, the state, and which of its two.
     buffers: Vec<(u32, usize, usize)>,
+    /// Counts the times that their values may have changed.
+    generation: u64,
 }
 
 impl States {
@@ -65,11 +68,18 @@ impl States {
         for &(_, state, _) in buffers.iter().filter(|buffer| buffer.2 == 1) {
             entries[state].offsets[1] = place(entries[state].bytes);
         }
-        Ok(States { plan: plan.clone(), pages: Pages::touched(length, "the state")?, entries, buffers })
+        Ok(States {
+            plan: plan.clone(),
+            pages: Pages::touched(length, "the state")?,
+            entries,
+            buffers,
+            generation: 0,
+        })
     }
 
     /// Gives each state its first value.
     pub fn reset(&mut self, prepared: Arc<Pages>, runtime: &Runtime) -> Result<()> {
+        self.generation += 1;
         if self.plan.phase(Stage::Init).is_empty() {
             return Ok(());
         }
@@ -85,6 +95,7 @@ impl States {
     /// Points a frame's buffers at these states.
     #[inline]
     pub fn attach(&self, frame: &Frame) {
+        frame.generation.store(self.generation, Relaxed);
         for &(buffer, state, which) in &self.buffers {
             frame.set_address(buffer, self.pages.at(self.entries[state].offsets[which]));
         }
@@ -93,6 +104,7 @@ impl States {
     /// Makes current the values that a successful run wrote to second buffers.
     #[inline]
     pub fn commit(&mut self) {
+        self.generation += 1;
         self.entries.iter_mut().for_each(|entry| entry.offsets.swap(0, 1));
     }
 
@@ -109,6 +121,7 @@ impl States {
     }
 
     pub fn set(&mut self, name: &str, value: Input) -> Result<()> {
+        self.generation += 1;
         let at = self.position(name)?;
         let (entry, raw) = (&self.entries[at], &value.raw);
         let error = match raw.shape {
@@ -159,6 +172,7 @@ impl<'a> Ring<'a> {
     }
 
     pub fn attach(&self, frame: &Frame, run: u64) {
+        frame.generation.store(self.states.generation + run, Relaxed);
         for &(buffer, state, which) in &self.states.buffers {
             frame.set_address(buffer, self.address(state, run + which as u64));
         }
@@ -178,6 +192,7 @@ impl<'a> Ring<'a> {
 
     /// Leaves the states as they are after this many runs.
     pub fn finish(self, runs: u64) {
+        self.states.generation += runs;
         for (state, entry) in self.states.entries.iter().enumerate() {
             let (last, first) = (self.address(state, runs), self.address(state, 0));
             if last != first {

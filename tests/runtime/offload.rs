@@ -82,6 +82,44 @@ fn a_loop_runs_its_rounds_with_no_transfer_and_stops_at_its_test() {
     }
 }
 
+#[test]
+fn a_gpus_copy_of_a_state_follows_every_change_to_it() {
+    let Some(runtime) = gpu::runtime() else { return };
+    let plan = gpu_plan(
+        "pipeline p(at: i32, x: i32[40]) -> (y: i32[40]) {
+            state cache: i32[3, 500, 40] = 1;
+            state small: u8[9] = 2;
+            state sums: i32[40] = 3;
+            cache[h, at, j] += x[j] + h for [h < 3, j];
+            small[at % 9] = u8(at);
+            sums[j] = sums.wrap[j + 1] + sum[h, t](cache[h, t, j]) + i32(small.wrap[j]) for [j];
+            assert sums[0] < 0 || at != 13, \"unlucky\";
+            let y = sums * 2;
+        }",
+    );
+    let (mut pair, x) = ([Instance::new(&plan, &runtime).unwrap(), on_cpu(&plan)], counting(40));
+    for at in [0, 499, 7, 7, 13, 250, 600, 1, 2, 3, 4, 5, 6] {
+        let [found, expected] = pair.each_mut().map(|p| {
+            match at {
+                1 => p.set_state("sums", Input::new(&x)).unwrap(),
+                3 => p.reset_state().unwrap(),
+                5 => {
+                    let process = |at, turn: &mut tegula_runtime::Turn| {
+                        turn.run(&[Input::new(&[at]), Input::new(&x)], &mut [Output::new(&mut [0; 40])])
+                    };
+                    [1, 2]
+                        .into_iter()
+                        .for_each(|in_flight| p.stream(in_flight, 20..25, process, Ok).unwrap());
+                }
+                _ => {}
+            }
+            let y = run::<i32>(p, &[Input::new(&[at]), Input::new(&x)]).ok();
+            (y, state::<i32>(p, "cache"), state::<u8>(p, "small"), state::<i32>(p, "sums"))
+        });
+        assert!(found == expected, "at {at}");
+    }
+}
+
 /// Two branches, of which one is on the GPU and the other has a call that can be watched.
 const MIXED: &str = "extern task watch(x: i32) -> (y: i32);
     pipeline p(x: i32[100000]) -> (y: i32[100000]) {

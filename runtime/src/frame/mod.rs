@@ -10,7 +10,7 @@ mod watch;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tegula_plan::{Action, Home, NodeId, Operands, Phase, SizeId, View};
@@ -76,6 +76,8 @@ pub(crate) struct Frame {
     pub journal: Option<Box<Journal>>,
     /// Whether a run that loses its GPU is not over, but starts again in another frame.
     pub starts_again: bool,
+    /// Of the states that it is attached to: it differs whenever their values may.
+    pub generation: AtomicU64,
     /// Once this is set, nodes do nothing but lead to the end.
     failed: AtomicBool,
     notes: Mutex<Notes>,
@@ -134,6 +136,7 @@ impl Frame {
             offload: None,
             journal: None,
             starts_again: false,
+            generation: AtomicU64::new(0),
             failed: AtomicBool::new(false),
             notes: Mutex::default(),
         };

@@ -120,5 +120,14 @@ impl Frame {
                 .cast::<Trailer>()
                 .write_unaligned(trailer);
         }
+        if let Some(gpus) = &self.offload {
+            let (offset, bytes) = (self.size(save.state.offset) as u64, trailer.element_bytes as u64);
+            let note = |piece: *mut u8, _| {
+                let start = offset + (piece.addr() - state.addr()) as u64;
+                gpus.note_saved(save.state.buffer, start..start + bytes);
+            };
+            // SAFETY: the positions have just been written.
+            unsafe { trailer.for_each_piece(entry, note) };
+        }
     }
 }

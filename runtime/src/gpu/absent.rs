@@ -43,6 +43,10 @@ impl Never {
         match *self {}
     }
 
+    pub fn note_saved(&self, _: u32, _: Range<u64>) {
+        match *self {}
+    }
+
     pub fn times(&self) -> Vec<(NodeId, Range<Duration>)> {
         match *self {}
     }

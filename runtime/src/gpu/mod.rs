@@ -8,7 +8,7 @@
 //! | `session` | temporaries, and how a kernel is dispatched | run in flight and planned GPU |
 //! | `commands`, `transfer` | commands on their way to the queue, and bytes to and from the host | session |
 //! | `offload` | what each GPU node of a phase does | run in flight |
-//! | `repeat`, `lend` | loops that stay on a GPU, and the application's own buffers | |
+//! | `repeat`, `mirror`, `lend` | loops and states that stay on a GPU, and the application's own buffers | |
 //! | `stamps`, `measure` | the GPU's times for a trace, and its rates for `tg calibrate` | |
 //! | `route`, `race`, `journal` | which of a plan's two schedules a run takes, and how it changes over | run in flight |
 //!
@@ -22,6 +22,7 @@ mod device;
 mod journal;
 mod lend;
 mod measure;
+mod mirror;
 mod offload;
 mod program;
 mod race;

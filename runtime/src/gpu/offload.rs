@@ -1,11 +1,12 @@
 //! What the GPU nodes of a frame do.
 
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tegula_plan::{Action, BufferId, NodeId, Swap, View};
+use tegula_plan::{Action, BufferId, Home, NodeId, Swap, View};
 use wgpu::BufferUsages;
 
 use super::arena::Place;
@@ -13,6 +14,7 @@ use super::commands::{Cap, Commands};
 use super::device::{Device, Stop};
 use super::lend::Loans;
 use super::lock;
+use super::mirror::Mirrors;
 use super::session::{Operand, Running, Session};
 use super::transfer::Download;
 use crate::error::Result;
@@ -26,6 +28,7 @@ pub(crate) struct Offload {
     /// For each buffer that is on a GPU.
     pub(super) places: Vec<Option<Place>>,
     pub(super) loans: Loans,
+    pub(super) mirrors: Mirrors,
     nodes: Vec<Duties>,
 }
 
@@ -61,18 +64,18 @@ impl Offload {
         if planned.is_empty() {
             planned.push(phase.nodes[0].device);
         }
-        let mut places = vec![None; schedule.buffers.len()];
+        let (mut places, mirrors) = (vec![None; schedule.buffers.len()], Mirrors::new(schedule, phase));
         let mut open = |planned: u32| {
             let adapter = &schedule.devices[planned as usize].adapter;
             let is_alike = |other: &&tegula_plan::Device| other.kind == "gpu" && other.adapter == *adapter;
             let index = schedule.devices[..planned as usize].iter().filter(is_alike).count();
             let device = runtime.gpus().open(index, adapter.as_deref())?;
-            let session = device.guard(|| Session::new(frame, &device, planned, &mut places))?;
+            let session = device.guard(|| Session::new(frame, &device, planned, &mirrors, &mut places))?;
             Ok(Gpu { planned, device, session: Mutex::new(session) })
         };
         let gpus: Vec<Gpu> = planned.into_iter().map(&mut open).collect::<Result<_>>()?;
         let loans = Loans::new(frame, gpus.len());
-        Ok(Offload { runtime: runtime.clone(), gpus, places, loans, nodes: duties(frame) })
+        Ok(Offload { runtime: runtime.clone(), gpus, places, loans, mirrors, nodes: duties(frame) })
     }
 
     /// Fails if a GPU has been lost.
@@ -108,7 +111,7 @@ impl Offload {
     }
 
     /// The steps that the GPUs ran while tracing.
-    pub fn times(&self) -> Vec<(NodeId, std::ops::Range<Duration>)> {
+    pub fn times(&self) -> Vec<(NodeId, Range<Duration>)> {
         self.gpus.iter().flat_map(|gpu| lock(&gpu.session).stamps.steps.clone()).collect()
     }
 
@@ -144,13 +147,21 @@ impl Offload {
         if let Action::Move { from, to, .. } = &phase.actions[node as usize] {
             let [source, sink] = [from, to].map(|view| self.holder(frame, view.buffer));
             match (self.operand(frame, from), self.operand(frame, to)) {
-                (Operand::Gpu(from), Operand::Host(to)) => {
+                (Operand::Gpu(from), Operand::Host(bytes)) => {
+                    let parts = self.mirrors.stale_parts(to.buffer, frame.size(to.offset) as u64, from.bytes);
                     // SAFETY: see `Operand::Host`.
-                    return self.fetch(source, node, &from, unsafe { &mut *to.as_ptr() }, stop);
+                    return self.fetch(source, node, &from, unsafe { &mut *bytes.as_ptr() }, &parts, stop);
                 }
                 (Operand::Gpu(from), Operand::Gpu(to)) if source.planned != sink.planned => {
                     let mut bytes = vec![0; from.bytes as usize];
-                    self.fetch(source, node, &from, &mut bytes, stop)?;
+                    self.fetch(
+                        source,
+                        node,
+                        &from,
+                        &mut bytes,
+                        std::slice::from_ref(&(0..from.bytes)),
+                        stop,
+                    )?;
                     return self
                         .with(sink, frame, node, |session| session.commands.upload(&bytes, &to, stop));
                 }
@@ -209,6 +220,7 @@ impl Offload {
         let stop = &|| frame.interruption();
         self.count(&commands.device, planned.workers.is_empty());
         let record = |commands: &mut Commands| match action {
+            _ if self.mirrors.is_needless(node) => Ok(()),
             Action::Dispatch(launch) => {
                 let running = Running {
                     launch,
@@ -240,28 +252,47 @@ impl Offload {
         }
     }
 
-    /// Does a download. Other threads can record while it waits.
-    fn fetch(&self, gpu: &Gpu, node: NodeId, from: &Place, to: &mut [u8], stop: Stop) -> Result<()> {
+    /// Does a download, of these parts of `from`. Other threads can record while it waits.
+    fn fetch(
+        &self,
+        gpu: &Gpu,
+        node: NodeId,
+        from: &Place,
+        to: &mut [u8],
+        parts: &[Range<u64>],
+        stop: Stop,
+    ) -> Result<()> {
         self.count(&gpu.device, true);
-        let sent = lock(&self.nodes[node as usize].sent).take();
+        let mut sent = lock(&self.nodes[node as usize].sent).take();
+        let place = |part: &Range<u64>| from.part(part.start, part.end - part.start);
         gpu.device.guard(|| {
-            let (download, submission) = {
+            let (downloads, submission) = {
                 let commands = &mut lock(&gpu.session).commands;
-                let download = match sent {
-                    None if is_staged(from) => Some(commands.send(from, stop)?),
-                    sent => sent,
+                let mut start = |from: Place| match sent.take() {
+                    None if is_staged(&from) => commands.send(&from, stop).map(Some),
+                    sent => Ok(sent),
                 };
+                let downloads = parts.iter().map(|part| start(place(part))).collect::<Result<Vec<_>>>()?;
                 commands.flush(stop)?;
-                (download, commands.latest())
+                (downloads, commands.latest())
             };
-            let Some(download) = download else {
-                submission.map_or(Ok(()), |submission| submission.wait(&gpu.device, stop))?;
-                return lock(&gpu.session).commands.download(from, to, stop);
-            };
-            let landing = download.receive(&gpu.device, submission.as_ref(), to, stop)?;
-            lock(&gpu.session).commands.recycle(landing);
-            Ok(())
+            for (part, download) in parts.iter().zip(downloads) {
+                let to = &mut to[part.start as usize..part.end as usize];
+                if let Some(download) = download {
+                    let landing = download.receive(&gpu.device, submission.as_ref(), to, stop)?;
+                    lock(&gpu.session).commands.recycle(landing);
+                } else {
+                    submission.as_ref().map_or(Ok(()), |submission| submission.wait(&gpu.device, stop))?;
+                    lock(&gpu.session).commands.download(&place(part), to, stop)?;
+                }
+            }
+            gpu.device.check()
         })
+    }
+
+    /// Notes a range of a state's buffer that the undo log is given.
+    pub fn note_saved(&self, buffer: BufferId, saved: Range<u64>) {
+        self.mirrors.note(buffer, saved);
     }
 
     /// Copies the current buffer of a loop's pair on a GPU to the next.
@@ -302,7 +333,8 @@ fn duties(frame: &Frame) -> Vec<Duties> {
             // Uploads keep no order with the GPU's steps, so a step cannot count on one to submit for it.
             let next = records(phase.next[node] as usize);
             nodes[node].holds = next.is_some_and(|next| next.0 == gpu && (uploads || !next.1));
-        } else if let (Action::Move { from, .. }, &[writer]) = (action, &phase.nodes[node].after[..])
+        } else if let (Action::Move { from, to, .. }, &[writer]) = (action, &phase.nodes[node].after[..])
+            && !matches!(buffers[to.buffer as usize].home, Home::State(_))
             && matches!(phase.actions[writer as usize], Action::Dispatch(_))
             && holder(from) == Some(phase.nodes[writer as usize].device)
         {

@@ -3,6 +3,7 @@
 //! Inputs are never written and state commits only on success, so a run that loses its GPU starts
 //! again on the CPU's schedule.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -144,7 +145,7 @@ impl Route {
         let Some(route) = route else {
             connect(cpu)?;
             // SAFETY: the caller's promise.
-            return unsafe { run_with(cpu, &loans, None) };
+            return unsafe { run_with(cpu, &loans, None, 0) };
         };
         let options = &cpu.runtime().gpus().options;
         let falls_back = options.fallback && loans.is_empty();
@@ -201,7 +202,7 @@ impl Route {
 
         self.used.0 = true;
         // SAFETY: the caller's promise, for the addresses that were copied.
-        let outcome = unsafe { run_with(gpu, loans, self.cap.as_ref()) };
+        let outcome = unsafe { run_with(gpu, loans, self.cap.as_ref(), cpu.frame.generation.load(Relaxed)) };
         self.journal = self.journal.take().or(gpu.frame.journal.take());
         cpu.frame.watch.pass = gpu.frame.watch.pass.take();
         let mut warnings = std::mem::take(gpu.warnings_mut());
@@ -238,14 +239,24 @@ fn connect(runner: &mut Runner) -> Result<()> {
 
 /// # Safety
 /// As for [`Route::run`]. The runner has just been [connected](connect).
-unsafe fn run_with(runner: &mut Runner, loans: &[Loan], cap: Option<&Arc<Cap>>) -> Result<()> {
+unsafe fn run_with(
+    runner: &mut Runner,
+    loans: &[Loan],
+    cap: Option<&Arc<Cap>>,
+    generation: u64,
+) -> Result<()> {
     let mut offload = runner.frame.offload.take().expect("it is connected");
     offload.begin(cap);
+    offload.mirrors.begin(generation);
     let borrowed = offload.borrow(&runner.frame, loans);
     runner.frame.offload = Some(offload);
     // SAFETY: the caller's promise, and each lent tensor now has its place or its copy.
     let outcome = borrowed.and_then(|()| unsafe { runner.run() });
-    runner.frame.offload.iter_mut().for_each(|offload| offload.give_back());
+    let offload = runner.frame.offload.as_mut().expect("it was put back");
+    offload.give_back();
+    if outcome.is_ok() {
+        offload.mirrors.commit(generation, &mut offload.places);
+    }
     // Commands may have been left half recorded.
     runner.frame.offload.take_if(|_| outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Device));
     outcome

@@ -10,6 +10,7 @@ use wgpu::BufferUsages;
 use super::arena::{self, Place, WORKING, room};
 use super::commands::{Commands, Spare, Work};
 use super::device::{Device, Pipeline, Stop};
+use super::mirror::Mirrors;
 use super::program::Program;
 use super::stamps::Stamps;
 use crate::error::Result;
@@ -40,6 +41,7 @@ impl Session {
         frame: &Frame,
         device: &Arc<Device>,
         planned: u32,
+        mirrors: &Mirrors,
         places: &mut [Option<Place>],
     ) -> Result<Session> {
         let program = frame.plan().0.programs.get(frame, device, planned)?;
@@ -61,6 +63,9 @@ impl Session {
                 {
                     let usage = WORKING | BufferUsages::MAP_READ | BufferUsages::MAP_WRITE;
                     places[id as usize] = Some(Place::new(device, "temporaries", buffer.bytes, usage)?);
+                }
+                Home::Gpu { .. } if mirrors.keeps(id) => {
+                    places[id as usize] = Some(Place::new(device, "a state", buffer.bytes, WORKING)?);
                 }
                 Home::Gpu { offset, .. } => {
                     ids.push(id);
