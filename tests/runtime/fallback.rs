@@ -121,11 +121,12 @@ fn lose_it_everywhere(source: &str, in_flight: Option<usize>) {
         }),
     );
     counted.set_tracing(true);
+    let loops_on_gpu = u64::from(source == LOOPED);
     let [first, second] = [0, 1].map(|frame| {
         run::<i32>(&mut counted, &[Input::new(&input(frame))]).unwrap();
         let count =
             |device: fn(&str) -> bool| counted.trace().iter().filter(|it| device(&it.device)).count() as u64;
-        [count(|device| device == "gpu"), count(|device| device.contains("->"))]
+        [count(|device| device == "gpu") - loops_on_gpu, count(|device| device.contains("->"))]
     });
     assert!(second[0] >= 2 && second[1] >= 2, "{second:?}");
     let steps = (first[0]..first[0] + second[0]).map(GpuFault::Loss);

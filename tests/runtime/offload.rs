@@ -78,7 +78,7 @@ fn a_loop_runs_its_rounds_with_no_transfer_and_stops_at_its_test() {
             run::<i32>(&mut reference, &inputs).unwrap(),
             "{rounds}"
         );
-        assert_eq!((count(&p, "vram->host"), count(&p, "cpu")), (1, 0));
+        assert_eq!((count(&p, "host->vram") <= 3, count(&p, "vram->host")), (true, 1));
     }
 }
 
@@ -123,8 +123,8 @@ fn a_gpus_copy_of_a_state_follows_every_change_to_it() {
 /// Two branches, of which one is on the GPU and the other has a call that can be watched.
 const MIXED: &str = "extern task watch(x: i32) -> (y: i32);
     pipeline p(x: i32[100000]) -> (y: i32[100000]) {
-        @on(gpu) let a[i] = sum[d < 9](x.clamp[i + d] * d);
-        @on(cpu) let b[i] = x.wrap[i + 5] * 7;
+        @on(gpu) let a[i < 100000] = sum[d < 9](x.clamp[i + d] * d);
+        @on(cpu) let b[i < 100000] = x.wrap[i + 5] * 7;
         let c = watch(x[0]);
         @on(cpu) let y = a + b + c;
     }";

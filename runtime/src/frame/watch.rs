@@ -201,6 +201,8 @@ impl Frame {
         }
         if watch.tracing && phase.nodes[node as usize].step.is_some() && !self.is_timed_by_gpu(node) {
             let supplied = matches!(action, Action::Call { .. }) && exit == Some(node);
+            // The steps of a loop on a GPU have their own events, as those of any other loop do.
+            let time = if matches!(action, Action::Repeat(_)) { time.start..time.start } else { time };
             let mut records = watch.records[lane].lock().unwrap_or_else(PoisonError::into_inner);
             if records.len() < MOST_RECORDS {
                 records.push(Record { node, supplied, counts: tiles.start == 0 && exit == Some(node), time });
