@@ -18,6 +18,8 @@ pub struct Attrs {
     pub redundant: Option<u8>,
     pub sweep: Sweep,
     pub side: Side,
+    /// Which part it is, from 0, and of how many, if its kernel was split among equal devices.
+    pub part: Option<(u8, u8)>,
 }
 
 /// The kind of device that a node's code is made for. The passes choose it, within what `on` and

@@ -333,7 +333,7 @@ impl Printer<'_> {
 
 /// Each attribute, followed by a space.
 fn attributes(attrs: &Attrs) -> String {
-    let Attrs { on, requires, cost, keep, grain, priority, deadline, redundant, sweep, side } = attrs;
+    let Attrs { on, requires, cost, keep, grain, priority, deadline, redundant, sweep, side, part } = attrs;
     let all = [
         on.as_ref().map(|(device, _)| format!("@on({device}) ")),
         (!requires.is_empty()).then(|| format!("@requires({}) ", list(requires))),
@@ -347,6 +347,7 @@ fn attributes(attrs: &Attrs) -> String {
         redundant.map(|copies| format!("@redundant({copies}) ")),
         (*sweep != Sweep::Forward).then(|| format!("@{sweep:?} ").to_lowercase()),
         (*side == Side::Gpu).then(|| "@gpu ".into()),
+        part.map(|(part, _)| format!("@part({part}) ")),
     ];
     all.into_iter().flatten().collect()
 }

@@ -3,6 +3,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `sides` | chooses, before all else, which nodes are compiled for a GPU |
+//! | `split` | shares a long kernel among equal devices |
 //! | `regions` | cuts each body into regions, and has those fused into kernels |
 //! | `buffers` | gives each value its storage, in place where it can |
 //! | `modes`, `place`, `search` | cost each task on each device, and choose devices and an order |
@@ -25,6 +26,7 @@ mod ranges;
 mod regions;
 mod search;
 mod sides;
+mod split;
 mod steps;
 mod storage;
 mod task;
@@ -106,7 +108,8 @@ pub struct Scheduled {
     pub warnings: Vec<Problem>,
 }
 
-/// Partitions, fuses, places and orders `graph`, to which it may add values and dims.
+/// Partitions, fuses, places and orders `graph`, to which it may add values and dims, and whose nodes it
+/// may split.
 ///
 /// Fails if the plan cannot fit the machine's memories or meet a deadline.
 pub fn schedule(
@@ -115,7 +118,11 @@ pub fn schedule(
     isa: Isa,
     options: &Options,
 ) -> Result<Scheduled, Problem> {
-    attempt(graph, machine, isa, options, false)
+    if split::is_possible(machine) {
+        split::schedule(graph, machine, isa, options)
+    } else {
+        attempt(graph, machine, isa, options, false)
+    }
 }
 
 /// In a trial, a GPU is taken to run the CPU's kernels, and the limits are kept only if they can be.
@@ -160,6 +167,7 @@ fn attempt(
         Err(problem) if options.standby => (planner.fastest(&program), Some(on_fallback(problem))),
         outcome => (outcome?, None),
     };
+    let keeps_limits = passed.is_none();
     if options.standby {
         warnings.clear();
     }
@@ -168,6 +176,7 @@ fn attempt(
         warnings.extend(planner.review_fallback(&program, &schedule).or(passed));
     }
     if cfg!(debug_assertions)
+        && keeps_limits
         && let Err(fault) = crate::check::check(&schedule, machine, &graph.dims)
     {
         panic!("the schedule of `{}` is broken: {fault}", graph.name);

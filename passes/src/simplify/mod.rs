@@ -19,6 +19,7 @@ use tegula_ir::machine::Machine;
 use tegula_ir::target::Isa;
 
 use crate::analysis::gpu::Gpu;
+pub(crate) use share::drop_unused;
 
 /// Rewrites `graph` to an equal one with no unbounded value and no dead node.
 pub fn general(graph: &mut Graph, isa: Isa) {

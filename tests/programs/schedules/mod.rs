@@ -8,6 +8,7 @@ mod redundancy;
 mod reports;
 mod search;
 mod shuffles;
+mod splitting;
 mod task_graphs;
 
 use fastrand::Rng;

@@ -49,6 +49,7 @@ struct Class<'a> {
     deadline: Option<u64>,
     redundant: Option<u8>,
     side: Side,
+    part: Option<(u8, u8)>,
     /// A scatter's positions stand alone, or fusion might put them in a kernel that waits for the scatter.
     alone: Option<ValueId>,
 }
@@ -109,6 +110,9 @@ impl Partition<'_> {
                 let at = launch.results.iter().filter_map(|result| producers.get(result).copied()).min();
                 let positions = launch.updates.and_then(|_| positions.get(&launch.results[0]).copied());
                 inherit(&mut launch.attrs, &nodes[0]);
+                launch.reasons.extend(launch.attrs.part.map(|(part, parts)| {
+                    format!("part {} of {parts}, as it is long enough to share among equal devices", part + 1)
+                }));
                 items.push((at.unwrap_or(first), Item::Kernel { launch, cpu_only, positions }));
             }
         }
@@ -148,6 +152,7 @@ impl Partition<'_> {
             priority: attrs.priority,
             deadline: attrs.deadline.map(|(ns, _)| ns),
             redundant: attrs.redundant,
+            part: attrs.part,
             side: self.side(graph, node),
             alone: positions.get(&node.outputs[0]).copied(),
         })
