@@ -137,6 +137,8 @@ pub fn binary(op: BinOp, elem: Elem, a: &str, b: &str) -> String {
         BinOp::Pow => format!("pow_of({a}, {b})"),
         BinOp::Atan2 => format!("atan2_of({a}, {b})"),
         BinOp::Eq => infix("=="),
+        // WGSL's own may be false of a NaN.
+        BinOp::Ne if elem.is_float() => format!("!({a} == {b})"),
         BinOp::Ne => infix("!="),
         BinOp::Lt => infix("<"),
         BinOp::Le => infix("<="),
@@ -160,7 +162,7 @@ pub fn cast(from: Elem, to: Elem, a: &str) -> String {
         _ if from == to => a.into(),
         (Elem::F16, _) => cast(Elem::F32, to, &format!("widen_f16({a})")),
         (Elem::Bf16, _) => cast(Elem::F32, to, &format!("bitcast<f32>({a} << 16u)")),
-        (_, Elem::Bool) => format!("{a} != 0"),
+        (_, Elem::Bool) => binary(BinOp::Ne, from, a, "0"),
         (Elem::I32 | Elem::U32, Elem::Bf16) => format!("round_to_bf16(odd_float_{}({a}))", holder(from)),
         (_, Elem::F16 | Elem::Bf16) => format!("round_to_{to}({})", cast(from, Elem::F32, a)),
         (Elem::F32, _) => {

@@ -16,7 +16,7 @@ use super::{Devices, Problem};
 pub type DeviceList = SmallVec<[DeviceId; 4]>;
 
 /// Why a kernel that a GPU could have run is made for the CPU.
-pub const NO_SOONER: &str = "it was made for the CPU, as the plan would be no better with it on a GPU";
+pub const NO_SOONER: &str = "the plan would be no better with it on a GPU";
 
 /// Whether `@on` and `@requires` allow `device`.
 pub fn is_asked(attrs: &Attrs, device: &Device) -> bool {

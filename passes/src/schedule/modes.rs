@@ -2,6 +2,7 @@
 
 use cranelift_entity::EntityRef;
 use rustc_hash::{FxHashMap, FxHashSet};
+use tegula_ir::attrs::Side;
 use tegula_ir::kernel::Work;
 use tegula_ir::machine::{DeviceId, Level, MemoryId};
 use tegula_ir::schedule::{Action, Code, Nanos, Role, Run};
@@ -105,15 +106,7 @@ impl Planner<'_> {
             variants.iter().map(|other| other.mode).filter(|mode| mode.device != variant.mode.device);
         if let Some(mode) = others.min_by_key(|mode| mode.ns) {
             let (name, moved) = (&self.machine.devices[mode.device].name, mode.memory != variant.mode.memory);
-            let catch = match (mode.ns < variant.mode.ns, moved) {
-                (true, _) if self.options.objective == Objective::Energy => {
-                    ", but would save no energy there"
-                }
-                (true, true) => ", but would wait for its data or its turn there",
-                (true, false) => ", but would wait for its turn there",
-                (false, _) => "",
-            };
-            variant.reason = Some(format!("it would take {} on {name}{catch}", Nanos(mode.ns)));
+            variant.reason = Some(self.elsewhere(name, mode.ns, variant.mode.ns, moved));
         }
         variant
     }
@@ -136,7 +129,7 @@ impl Planner<'_> {
                 first_worker: seat.as_ref().map(|seat| seat.1.start),
                 level: None,
                 bodies,
-                reason: self.why_no_gpu(task).filter(|_| site.only.is_none()),
+                reason: self.why_no_gpu(task, ns).filter(|_| site.only.is_none()),
             };
             let nested = |site: Site| -> Vec<Placement> {
                 let outside: FxHashSet<_> =
@@ -191,16 +184,27 @@ impl Planner<'_> {
         variants
     }
 
-    /// Why a task stays on the CPU of a machine that has a GPU.
-    fn why_no_gpu(&self, task: &Task) -> Option<String> {
+    /// Why a task that takes `own_ns` on the CPU stays there, on a machine that has a GPU.
+    fn why_no_gpu(&self, task: &Task, own_ns: u64) -> Option<String> {
         let mut gpus = self.machine.devices.values().filter(|device| device.is_gpu());
         let gpu = gpus.next().filter(|_| self.options.devices != Devices::Cpu)?;
         let why = task.cpu_only?;
         if why != NO_SOONER || task.host_only || task.attrs.cost.is_some() {
             return Some(why.into());
         }
-        let ns = Nanos(self.load(task).ns(gpu, gpu.workers, false));
-        Some(format!("{why}: it would take {ns} on {}, and its data would have to get there", gpu.name))
+        let ns = self.load(task).ns(gpu, gpu.workers, false);
+        Some(self.elsewhere(&gpu.name, ns, own_ns, gpu.memory != self.machine.host()))
+    }
+
+    /// What a task that takes `own_ns` would take on another device, and why it is not there if that is less.
+    fn elsewhere(&self, name: &str, ns: u64, own_ns: u64, moved: bool) -> String {
+        let catch = match (ns < own_ns, moved) {
+            (true, _) if self.options.objective == Objective::Energy => ", but would save no energy there",
+            (true, true) => ", but would wait for its data or its turn there",
+            (true, false) => ", but would wait for its turn there",
+            (false, _) => "",
+        };
+        format!("it would take {} on {name}{catch}", Nanos(ns))
     }
 
     fn devices(&self, task: &Task, site: Site) -> DeviceList {
@@ -219,6 +223,7 @@ impl Planner<'_> {
                 devices
             }
             Action::Call(_) if self.fallback && !task.bodies.is_empty() => [host].into_iter().collect(),
+            Action::Copy { .. } => self.devices_for_copy(task),
             _ => allowed(task, self.machine, self.options.devices),
         };
         let fits = |device: &mut DeviceId| {
@@ -232,6 +237,23 @@ impl Planner<'_> {
         if devices.len() > 1 && devices.iter_mut().any(fits) {
             devices.retain(fits);
         }
+        devices
+    }
+
+    /// A GPU that is to take all that it can also takes the copies of what is not the CPU's.
+    fn devices_for_copy(&self, task: &Task) -> DeviceList {
+        let bytes =
+            task.reads.iter().chain(&task.writes).map(|place| self.storages[place.storage].length.most).max();
+        let mut devices = allowed(task, self.machine, self.options.devices);
+        let suits = |id: &DeviceId| {
+            let device = &self.machine.devices[*id];
+            device.is_gpu() && bytes <= Some(device.limits.buffer_bytes)
+        };
+        let is_forced = self.options.devices == Devices::Gpu
+            && self.kernels.on_gpu().len() > 0
+            && !matches!(task.attrs.side, Side::CpuOnly(_))
+            && devices.iter().any(suits);
+        devices.retain(|id| suits(id) || !is_forced && self.machine.devices[*id].is_cpu());
         devices
     }
 

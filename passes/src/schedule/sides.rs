@@ -28,14 +28,32 @@ pub fn choose_sides(graph: &mut Graph, machine: &Machine, isa: Isa, options: &Op
     if !is_open {
         return false;
     }
-    let tried = (options.devices == Devices::Auto).then(|| trial(graph.clone(), machine, isa, options));
+    let tried = (options.devices == Devices::Auto).then(|| trial(graph.clone(), machine, &gpu, isa, options));
     let mut marker = Marker { machine, tried, wanted: FxHashMap::default(), has_marked: false };
     marker.mark(&mut graph.main);
     marker.has_marked
 }
 
 /// For each value that a kernel stores in the trial, whether that kernel ran on a GPU.
-fn trial(mut graph: Graph, machine: &Machine, isa: Isa, options: &Options) -> FxHashMap<ValueId, bool> {
+fn trial(
+    mut graph: Graph,
+    machine: &Machine,
+    gpu: &Gpu,
+    isa: Isa,
+    options: &Options,
+) -> FxHashMap<ValueId, bool> {
+    // What rules a GPU out is judged now, as it would never see the tensors that the CPU's passes add.
+    fn bar(graph: &Graph, body: &mut Body, gpu: &Gpu) {
+        for node in &mut body.nodes {
+            node.op.bodies_mut().into_iter().for_each(|inner| bar(graph, inner, gpu));
+            if let Some(why) = node.op.func().and_then(|_| gpu.obstacle(graph, node)) {
+                Arc::make_mut(&mut node.attrs).side = Side::CpuOnly(why);
+            }
+        }
+    }
+    let mut main = std::mem::take(&mut graph.main);
+    bar(&graph, &mut main, gpu);
+    graph.main = main;
     simplify::for_cpu(&mut graph, isa);
     let mut on_gpu = FxHashMap::default();
     if let Ok(scheduled) = super::attempt(&mut graph, machine, isa, options, true) {

@@ -100,9 +100,10 @@ impl Gpu {
     }
 }
 
-/// The instruction slots that pass while so many invocations each run so many instructions.
+/// The instruction slots that pass while so many invocations each run so many instructions. The GPU is
+/// not full while the last of them run.
 pub fn slots(invocations: f64, instructions: f64) -> f64 {
-    invocations.max(LANES) * instructions
+    (invocations + LANES) * instructions
 }
 
 /// The most bytes of a tensor.

@@ -16,6 +16,9 @@ use crate::rewrite::Rewriter;
 const MOST_STAGES: usize = 12;
 /// A stencil's input is copied to workgroup memory if each element reads at least so many of it.
 const FEWEST_TAPS: f64 = 4.0;
+/// The model counts subscripts and loads as arithmetic, though a GPU has other units for them. That
+/// overstates a tile's cost by about this much.
+const FAVOUR: f64 = 1.25;
 /// Windows that scale by more are taken whole, so that their arithmetic fits an `i32`.
 const LARGEST_SCALE: i64 = 64;
 
@@ -56,7 +59,9 @@ pub(super) fn group(graph: &mut Graph, defs: &mut Vec<Def>, region: &Region, gpu
             continue;
         }
         let mut alone = Group::of(graph, defs, at, gpu);
-        let joined = if is_stored {
+        let joined = if def.node.attrs.keep {
+            Err("it is marked @keep")
+        } else if is_stored {
             Err("its result must be stored")
         } else if !region.merge {
             Err("fusion is off")
@@ -141,7 +146,7 @@ impl Group {
         let at = producer.stages.members[0].def;
         let outputs = &defs[at].node.outputs;
         let (Some(tile), Some(_)) = (&self.tile, &producer.tile) else {
-            return Err("a contraction, a scan, a scatter or a long loop has a dispatch to itself");
+            return Err("it or its reader is a contraction, a scan, a scatter or a long loop");
         };
         if self.may_find_empty(defs, outputs) {
             return Err("it is read with a mode and may be empty");
@@ -162,7 +167,7 @@ impl Group {
         let tiling =
             Model::new(graph, defs, &stages, gpu).search(tile).ok_or("it does not fit in a workgroup")?;
         let apart = self.ns(graph, defs, gpu) + producer.ns(graph, defs, gpu);
-        if gpu.ns(tiling.spread.slots, stages.traffic(graph, defs)) > apart {
+        if gpu.ns(tiling.spread.slots, stages.traffic(graph, defs)) > FAVOUR * apart {
             return Err("computing it tile by tile would cost more than storing it");
         }
         self.reasons

@@ -15,6 +15,10 @@ const MEETING: f64 = 12.0;
 /// The invocations whose loads are served together, if their elements are neighbours.
 const WARP: f64 = 32.0;
 
+/// The invocations that a large GPU needs in flight to hide its memory's latency. Tiles are chosen as if
+/// so many more were idle, which keeps them small enough for it.
+const WAITING: f64 = 131_072.0;
+
 pub(super) struct Tiling {
     pub tile: Vec<i64>,
     pub spread: Spread,
@@ -41,8 +45,9 @@ pub(super) struct Model<'a> {
     shape: &'a [Size],
 }
 
-/// By how much a tile exceeds the limits, or 1 if it keeps to them; and the instruction slots it takes.
-type Score = (f64, f64);
+/// By how much a tile exceeds the limits, or 1 if it keeps to them; its slots if the GPU is among the
+/// largest, which is what the search lowers; and its slots as modelled.
+type Score = (f64, f64, f64);
 
 impl<'a> Model<'a> {
     pub fn new(graph: &'a Graph, defs: &'a [Def], group: &'a Stages, gpu: &'a Gpu) -> Model<'a> {
@@ -84,7 +89,7 @@ impl<'a> Model<'a> {
         let starts = [filled(1, 1), filled(self.gpu.invocations, 32), filled(row, row), known.to_vec()];
         let climbed =
             starts.into_iter().filter(|tile| tile.len() == extents.len()).map(|tile| self.climb(tile));
-        let (tile, (excess, slots)) =
+        let (tile, (excess, _, slots)) =
             climbed.reduce(|best, other| if other.1 < best.1 { other } else { best })?;
         let parts: Vec<Part> = (0..self.stages.len()).rev().map(|at| self.part(at, &tile)).collect();
         let shares = parts.iter().any(|part| part.lanes > 1);
@@ -141,7 +146,8 @@ impl<'a> Model<'a> {
         let bytes = words * WORD as f64 / self.gpu.workgroup_bytes as f64;
         let is_single = self.stages.len() == 1 && tile.iter().all(|&length| length == 1);
         let excess = if is_single { 1.0 } else { bytes.max(rounds / INVOCATION_ROUNDS).max(1.0) };
-        (excess, slots(tiles.product::<f64>() * invocations, instructions))
+        let all = tiles.product::<f64>() * invocations;
+        (excess, slots(all + WAITING, instructions), slots(all, instructions))
     }
 
     fn part(&self, at: usize, tile: &[i64]) -> Part {

@@ -140,7 +140,8 @@ impl Partition<'_> {
     }
 
     fn side(&self, graph: &Graph, node: &Node) -> Side {
-        self.gpu.map_or(Side::Cpu, |gpu| gpu.obstacle(graph, node).map_or(node.attrs.side, Side::CpuOnly))
+        let Some(gpu) = self.gpu else { return Side::Cpu };
+        gpu.obstacle(graph, node).filter(|_| !self.is_trial).map_or(node.attrs.side, Side::CpuOnly)
     }
 
     fn class<'n>(&self, graph: &Graph, node: &'n Node, positions: &FxHashSet<ValueId>) -> Option<Class<'n>> {
