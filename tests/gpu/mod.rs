@@ -26,6 +26,18 @@ pub fn is_present() -> bool {
     *FOUND
 }
 
+/// Whether it is a software one. Such a one rounds as a CPU does, and keeps NaN, which a GPU need not.
+pub fn is_software() -> bool {
+    #[cfg(feature = "gpu")]
+    static FOUND: LazyLock<bool> = LazyLock::new(|| {
+        let first = tegula_runtime::adapters(Device::Gpu).into_iter().next();
+        first.is_some_and(|adapter| adapter.info.device_type == tegula_runtime::wgpu::DeviceType::Cpu)
+    });
+    #[cfg(not(feature = "gpu"))]
+    static FOUND: &bool = &false;
+    *FOUND
+}
+
 /// For a runtime that uses it, and that falls back to the CPU if it fails.
 pub fn builder() -> Option<RuntimeBuilder> {
     is_present().then(|| Runtime::builder().device(Device::Gpu))

@@ -1,7 +1,10 @@
-//! Whole programs, run by the interpreter and by every kind of code that this CPU can run.
+//! Whole programs, run by the interpreter and by every kind of code that this machine can run.
 
+#[path = "../gpu/mod.rs"]
+mod adapter;
 mod convolutions;
 mod fusion;
+mod gpu;
 mod gradients;
 mod graphs;
 mod guarded;

@@ -42,8 +42,10 @@ pub enum Setting {
     Cramped,
     /// Tiny caches, the least memory, and inputs whose rows lie apart.
     Pitched,
-    /// A second device with its own memory, which takes all the kernels that it can.
-    Offloaded,
+    /// A GPU with WebGPU's default limits, which takes all the kernels that it can.
+    Gpu,
+    /// The same with far smaller limits, so that small tensors meet them.
+    SmallGpu,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -72,8 +74,17 @@ impl Path {
             .collect()
     }
 
+    /// Fused, for one of the settings with a GPU.
+    pub fn on_gpu(setting: Setting) -> Path {
+        Path { isa: tegula::internal::host_isa(), is_fused: true, setting }
+    }
+
+    pub fn has_gpu(self) -> bool {
+        matches!(self.setting, Setting::Gpu | Setting::SmallGpu)
+    }
+
     /// Workers cost nothing to wake on it, so that even small kernels are shared among them.
-    fn machine(self) -> Machine {
+    pub fn machine(self) -> Machine {
         let mut machine = Machine::with_cpu("test", 4);
         for device in machine.devices.values_mut() {
             (device.launch_ns, device.wake_ns, device.vector_bits) = (0, 0, self.isa.vector_bits());
@@ -81,20 +92,25 @@ impl Path {
                 device.cache_bytes = [2 << 10, 8 << 10, 32 << 10];
             }
         }
-        if self.setting == Setting::Offloaded {
+        if self.has_gpu() {
             let between =
                 [machine.host(), machine.memories.push(Memory { name: "vram".into(), bytes: None })];
-            machine.devices.push(Device::new("gpu", "gpu", between[1]));
+            let mut gpu = Device::new("gpu", "gpu", between[1]);
+            if self.setting == Setting::SmallGpu {
+                let limits = &mut gpu.limits;
+                (limits.binding_bytes, limits.workgroup_bytes, limits.invocations) = (8 << 10, 2 << 10, 32);
+            }
+            machine.devices.push(gpu);
             machine.links.push(Link { between, gb_per_s: 10.0, latency_ns: 100, channels: 1 });
         }
         machine
     }
 
-    fn options(self) -> Options {
+    pub fn options(self) -> Options {
         let mut options = Options { no_fuse: !self.is_fused, ..Options::default() };
         match self.setting {
             Setting::Pitched => options.objective = Objective::Memory,
-            Setting::Offloaded => options.devices = Devices::Gpu,
+            Setting::Gpu | Setting::SmallGpu => options.devices = Devices::Gpu,
             Setting::Plain | Setting::Cramped => {}
         }
         options
@@ -197,7 +213,33 @@ impl Trial {
                     Layout::Pitched(graph.dims.given(&format!("{input}.pitch"), 1 << 30));
             }
         }
-        self.execute_as(|| plan(graph, path.machine(), path.isa, &path.options()), inspect)
+        let planned = || plan(graph, path.machine(), path.isa, &path.options());
+        match path.has_gpu().then(crate::adapter::runtime).flatten() {
+            Some(runtime) => self.execute_on_gpu(planned, &runtime),
+            None => self.execute_as(planned, inspect),
+        }
+    }
+
+    /// A fault of the GPU is an error, and the CPU never stands in.
+    fn execute_on_gpu(
+        &self,
+        planned: impl FnOnce() -> Result<Planned, tegula::Error>,
+        runtime: &Runtime,
+    ) -> Result<Vec<Outcome>, String> {
+        let mut has_shaders = false;
+        let plan = tegula::internal::guarded(|| {
+            let planned = planned()?;
+            has_shaders = planned.kernels.on_gpu().len() > 0;
+            load(&planned, &self.weights, |_| ())
+        });
+        let plan = plan.map_err(|error| error.to_string())?;
+        let mut instance = Instance::new(&plan, runtime).map_err(|error| error.to_string())?;
+        let run = |inputs: &Vec<Tensor>| {
+            let outcome = self.run_once(&mut instance, inputs, true)?;
+            let is_idle = has_shaders && outcome.outputs.is_ok() && !instance.used_gpu();
+            if is_idle { Err("the GPU was not used".into()) } else { Ok(outcome) }
+        };
+        self.runs.iter().map(run).collect()
     }
 
     /// The same for any machine, with this CPU's best instruction set.
@@ -288,7 +330,8 @@ impl Trial {
         let name = &self.graph.name;
         check(&format!("{name}, interpreted"), &self.interpret().unwrap());
         let cramped = Path::all(Setting::Cramped).into_iter().filter(|path| path.is_fused).take(1);
-        for path in Path::all(Setting::Plain).into_iter().chain(cramped) {
+        let gpu = crate::adapter::is_software().then(|| Path::on_gpu(Setting::Gpu));
+        for path in Path::all(Setting::Plain).into_iter().chain(cramped).chain(gpu) {
             let outcomes =
                 self.execute(path, |_| ()).unwrap_or_else(|fault| panic!("{name}, {path}: {fault}"));
             check(&format!("{name}, {path}"), &outcomes);

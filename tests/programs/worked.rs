@@ -2,7 +2,8 @@
 //!
 //! In the files of `worked/`, each comment line `// INPUTS -> OUTPUTS` is one run of the pipeline
 //! below it. Tensors are separated by `|`, and list their elements in order. An output that starts
-//! with `~` is approximate, and `! text` in place of the outputs is a failed assertion.
+//! with `~` is approximate, and `! text` in place of the outputs is a failed assertion. A run that ends in
+//! `(on a CPU)` is one in which the language leaves a GPU more freedom.
 
 use tegula_ir::graph::{Graph, ValueId};
 use tegula_ir::scalar::{Elem, Scalar, cast};
@@ -66,6 +67,10 @@ fn check_file(text: &str) {
             Trial { runs: runs.iter().map(|run| inputs(run.0)).collect(), weights: Vec::new(), graph };
         trial.on_every_path(|path, outcomes| {
             for (outcome, (given, expected)) in outcomes.iter().zip(&runs) {
+                let expected = match expected.strip_suffix("(on a CPU)") {
+                    Some(_) if path.ends_with("Gpu") => continue,
+                    stripped => stripped.unwrap_or(expected),
+                };
                 match (&outcome.outputs, expected.trim().strip_prefix("! ")) {
                     (Ok(outputs), None) => {
                         assert_eq!(

@@ -22,9 +22,10 @@ use compare::Failure;
 use coverage::Coverage;
 
 use crate::paths::Path;
-use crate::paths::Setting::{Cramped, Offloaded, Pitched, Plain};
+use crate::paths::Setting::{Cramped, Gpu, Pitched, Plain, SmallGpu};
 
 const USUAL_SEEDS: u64 = 1000;
+const GPU_SEEDS: u64 = 60;
 /// The search ends after this many failures.
 const MOST_FAILURES: usize = 5;
 
@@ -37,17 +38,16 @@ fn report(text: &str) {
     writeln!(std::io::stderr().lock(), "{text}").unwrap();
 }
 
-fn try_seed(seed: u64, coverage: &Coverage) -> Result<(), String> {
+fn try_seed(seed: u64, paths: &[Path], coverage: &Coverage) -> Result<(), String> {
     let case = generate::generate(seed);
     if variable("TG_SHOW_PROGRAMS").is_some() {
         report(&format!("// seed {seed}\n{case}"));
     }
-    let setting = [Plain, Cramped, Pitched, Plain, Cramped, Offloaded, Cramped][seed as usize % 7];
     let compare = |case: &Case, paths: &[Path]| match variable("TG_ISOLATE") {
         Some(_) => isolate::compare_in_child(case, paths),
         None => compare::compare(case, paths, Some(coverage), || ()),
     };
-    compare(&case, &Path::all(setting)).map_err(|failure| {
+    compare(&case, paths).map_err(|failure| {
         let (small, Failure { path, message, .. }) = shrink::shrink(case, failure, compare);
         let path = path.map_or("before compiling".into(), |path| path.to_string());
         format!("// seed {seed}, {path}: {message}\n{small}")
@@ -56,8 +56,28 @@ fn try_seed(seed: u64, coverage: &Coverage) -> Result<(), String> {
 
 #[test]
 fn random_programs_agree_on_every_path() {
-    let (first, count) =
-        (variable("TG_FIRST_SEED").unwrap_or(0), variable("TG_SEEDS").unwrap_or(USUAL_SEEDS));
+    let count = variable("TG_SEEDS").unwrap_or(USUAL_SEEDS);
+    let coverage =
+        search(count, |seed| Path::all([Plain, Cramped, Pitched, Plain, Cramped][seed as usize % 5]));
+    if count >= USUAL_SEEDS && variable("TG_ISOLATE").is_none() {
+        assert_eq!(coverage.missing(), [""; 0], "no program reached these");
+    }
+}
+
+#[test]
+fn random_programs_agree_on_a_gpu() {
+    if crate::adapter::is_present() && !crate::adapter::is_software() && variable("TG_SEEDS").is_none() {
+        return report("skipped the random programs on this GPU: they expect a CPU's rounding and NaN");
+    }
+    let paths = |seed: u64| {
+        vec![Path { is_fused: seed % 5 > 0, ..Path::on_gpu([Gpu, Gpu, SmallGpu][seed as usize % 3]) }]
+    };
+    search(variable("TG_SEEDS").unwrap_or(GPU_SEEDS), paths);
+}
+
+/// Tries so many programs, each on its `paths`, and panics if any fails.
+fn search(count: u64, paths: impl Fn(u64) -> Vec<Path> + Sync) -> Coverage {
+    let first = variable("TG_FIRST_SEED").unwrap_or(0);
     let (next, failures, coverage) = (AtomicU64::new(first), Mutex::new(Vec::new()), Coverage::default());
     let work = || {
         loop {
@@ -65,7 +85,7 @@ fn random_programs_agree_on_every_path() {
             if seed >= first + count || failures.lock().unwrap().len() >= MOST_FAILURES {
                 break;
             }
-            if let Err(failure) = try_seed(seed, &coverage) {
+            if let Err(failure) = try_seed(seed, &paths(seed), &coverage) {
                 report(&failure);
                 failures.lock().unwrap().push(seed);
             }
@@ -75,7 +95,5 @@ fn random_programs_agree_on_every_path() {
     let workers = if is_isolated { 1 } else { std::thread::available_parallelism().map_or(1, usize::from) };
     std::thread::scope(|scope| (0..workers).for_each(|_| drop(scope.spawn(work))));
     assert_eq!(*failures.lock().unwrap(), [0; 0], "these seeds fail");
-    if count >= USUAL_SEEDS && !is_isolated {
-        assert_eq!(coverage.missing(), [""; 0], "no program reached these");
-    }
+    coverage
 }
