@@ -53,14 +53,10 @@ pub struct Written {
 }
 
 pub fn write(contents: &Contents) -> Written {
-    let mut file = vec![0; container::HEADER_BYTES];
-    let sections = append_sections(&mut file, &contents.sections);
-    let index = append(&mut file, &encode(&Index { signature: contents.signature.clone(), sections }));
-
     let mut beside = None;
-    let (weights, store) = match &contents.beside {
+    let plan = write_with(contents, |file| match &contents.beside {
         None => {
-            let (weights, span) = append_weights(&mut file, &contents.weights);
+            let (weights, span) = append_weights(file, &contents.weights);
             (weights, Store::Embedded(span))
         }
         Some(name) => {
@@ -71,7 +67,35 @@ pub fn write(contents: &Contents) -> Written {
                 Store::Beside { name: name.clone(), bytes: span.bytes, checksum: crc32fast::hash(store) },
             )
         }
-    };
+    });
+    Written { plan, weights: beside }
+}
+
+/// A plan that lists its weights and holds none of them, for a process that lends them to the loader.
+pub fn write_borrowing(contents: &Contents) -> Written {
+    let entry = |weight: &WeightData| weight.at(Span { offset: 0, bytes: weight.bytes.len() as u64 });
+    let weights: Vec<Weight> = contents.weights.iter().map(entry).collect();
+    let bytes = weights.iter().map(|weight| weight.span.bytes).sum();
+    let store = Store::Beside { name: String::new(), bytes, checksum: 0 };
+    Written { plan: write_with(contents, |_| (weights, store)), weights: None }
+}
+
+impl WeightData<'_> {
+    fn at(&self, span: Span) -> Weight {
+        let WeightData { file, key, elem, shape, .. } = self.clone();
+        Weight { file, key, elem, shape, span }
+    }
+}
+
+/// `place_weights` may append to the file.
+fn write_with(
+    contents: &Contents,
+    place_weights: impl FnOnce(&mut Vec<u8>) -> (Vec<Weight>, Store),
+) -> Vec<u8> {
+    let mut file = vec![0; container::HEADER_BYTES];
+    let sections = append_sections(&mut file, &contents.sections);
+    let index = append(&mut file, &encode(&Index { signature: contents.signature.clone(), sections }));
+    let (weights, store) = place_weights(&mut file);
     let origin = append(&mut file, &encode(&Origin { recipe: &contents.recipe, weights, store }));
 
     let length = file.len() as u64;
@@ -85,7 +109,7 @@ pub fn write(contents: &Contents) -> Written {
     }
     let checksum = container::checksum(&file);
     file[field::CHECKSUM..field::LENGTH].copy_from_slice(&checksum.to_le_bytes());
-    Written { plan: file, weights: beside }
+    file
 }
 
 fn append_sections<'a>(file: &mut Vec<u8>, sections: &'a [Section]) -> Vec<Entry<'a>> {
@@ -113,8 +137,7 @@ fn append_weights(file: &mut Vec<u8>, weights: &[WeightData]) -> (Vec<Weight>, S
     let start = append(file, &[]).offset;
     let place = |weight: &WeightData| {
         let Span { offset, bytes } = append(file, weight.bytes);
-        let WeightData { file, key, elem, shape, .. } = weight.clone();
-        Weight { file, key, elem, shape, span: Span { offset: offset - start, bytes } }
+        weight.at(Span { offset: offset - start, bytes })
     };
     let table = weights.iter().map(place).collect();
     (table, Span { offset: start, bytes: file.len() as u64 - start })

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::{fs, io, slice};
 
 use memmap2::Mmap;
-use tegula_plan::{ALIGNMENT, File, Store, StoredSection};
+use tegula_plan::{ALIGNMENT, Elem, File, Store, StoredSection};
 
 use crate::cpu;
 use crate::error::{Error, ErrorKind, Result};
@@ -28,11 +28,18 @@ pub struct Loader {
     weights: Option<PathBuf>,
 }
 
-/// Bytes that never change or move, aligned to [`ALIGNMENT`].
+/// Bytes that never change or move. All but those that are lent are aligned to [`ALIGNMENT`].
 pub(crate) enum Bytes {
     Mapped(Mmap),
     Copied(Pages),
     Static(&'static [u8]),
+    Lent(Box<dyn AsRef<[u8]> + Send + Sync>),
+}
+
+/// Where each weight starts, and what holds those that are not in the plan's own bytes.
+struct Weights {
+    starts: Vec<*const u8>,
+    owners: Vec<Bytes>,
 }
 
 impl Loader {
@@ -60,7 +67,8 @@ impl Loader {
     pub unsafe fn file(&self, path: impl AsRef<Path>) -> Result<Plan> {
         let path = path.as_ref();
         // SAFETY: the caller's promise.
-        let plan = unsafe { map(path) }.and_then(|bytes| self.load(bytes, path.parent()));
+        let plan =
+            unsafe { map(path) }.and_then(|bytes| self.load(bytes, |file| self.stored(file, path.parent())));
         plan.map_err(|error| error.at(path.display()))
     }
 
@@ -69,7 +77,7 @@ impl Loader {
     /// # Safety
     /// See [`Plan::load`].
     pub unsafe fn bytes(&self, bytes: &[u8]) -> Result<Plan> {
-        self.load(Bytes::Copied(Pages::copy_of(bytes, "the plan")?), None)
+        self.load(Bytes::Copied(Pages::copy_of(bytes, "the plan")?), |file| self.stored(file, None))
     }
 
     /// Uses a plan that is part of the program, with no copy if it is aligned to 64 bytes.
@@ -78,14 +86,27 @@ impl Loader {
     /// See [`Plan::load`].
     pub unsafe fn embedded(&self, bytes: &'static [u8]) -> Result<Plan> {
         if bytes.as_ptr().addr().is_multiple_of(ALIGNMENT) {
-            self.load(Bytes::Static(bytes), None)
+            self.load(Bytes::Static(bytes), |file| self.stored(file, None))
         } else {
             // SAFETY: the caller's promise.
             unsafe { self.bytes(bytes) }
         }
     }
 
-    fn load(&self, bytes: Bytes, folder: Option<&Path>) -> Result<Plan> {
+    /// Copies a plan that holds no weights, and uses these where they lie. For Tegula's own tools.
+    ///
+    /// # Safety
+    /// See [`Plan::load`]. Each weight always gives the same bytes, at the same address.
+    #[doc(hidden)]
+    pub unsafe fn lending<W>(&self, bytes: &[u8], weights: impl IntoIterator<Item = W>) -> Result<Plan>
+    where
+        W: AsRef<[u8]> + Send + Sync + 'static,
+    {
+        let weights = weights.into_iter().map(|weight| Bytes::Lent(Box::new(weight))).collect();
+        self.load(Bytes::Copied(Pages::copy_of(bytes, "the plan")?), |file| lent(file, weights))
+    }
+
+    fn load(&self, bytes: Bytes, find_weights: impl FnOnce(&File) -> Result<Weights>) -> Result<Plan> {
         let file = File::parse(bytes.get()).map_err(refused)?;
         let program = file.program().map_err(refused)?;
         let on_cpu = self.choose(&program.sections)?;
@@ -94,27 +115,22 @@ impl Loader {
         let schedules =
             schedules.map(|section| Ok((section, file.schedule(&program, section).map_err(refused)?)));
         let schedules = schedules.collect::<Result<Vec<_>>>()?;
-        let beside = self.weights_beside(&file, folder)?;
-        let store = beside.as_ref().map(Bytes::get).or(file.weights).unwrap_or_default();
+        let Weights { starts, mut owners } = find_weights(&file)?;
         let mut all = Vec::new();
         for (section, schedule) in schedules {
             all.push(Parts {
                 isa: section.isa,
                 code: cpu::executable(section.code)?,
                 constants: section.constants.as_ptr(),
-                weights: file
-                    .origin
-                    .weights
-                    .iter()
-                    .map(|w| store[w.span.offset as usize..].as_ptr())
-                    .collect(),
+                weights: starts.clone(),
                 signature: program.signature.clone(),
                 schedule,
                 has_gpu_schedule: on_gpu.is_some() && !section.on_gpu,
                 _owners: Arc::default(),
             });
         }
-        let owners = Arc::new([Some(bytes), beside]);
+        owners.push(bytes);
+        let owners = Arc::new(owners);
         let wrap = |inner, parts| Some(Plan::new(Parts { _owners: owners.clone(), ..parts }, inner));
         Ok(all.into_iter().rfold(None, wrap).expect("a section was chosen"))
     }
@@ -140,6 +156,13 @@ impl Loader {
             };
             Error::new(ErrorKind::Unsupported, message)
         })
+    }
+
+    fn stored(&self, file: &File, folder: Option<&Path>) -> Result<Weights> {
+        let beside = self.weights_beside(file, folder)?;
+        let store = beside.as_ref().map(Bytes::get).or(file.weights).unwrap_or_default();
+        let starts = file.origin.weights.iter().map(|w| store[w.span.offset as usize..].as_ptr()).collect();
+        Ok(Weights { starts, owners: beside.into_iter().collect() })
     }
 
     fn weights_beside(&self, file: &File, folder: Option<&Path>) -> Result<Option<Bytes>> {
@@ -170,8 +193,27 @@ impl Bytes {
             // SAFETY: the pages were filled when they were made, and nothing writes to them.
             Bytes::Copied(pages) => unsafe { slice::from_raw_parts(pages.at(0), pages.len()) },
             Bytes::Static(bytes) => bytes,
+            Bytes::Lent(owner) => (**owner).as_ref(),
         }
     }
+}
+
+/// Kernels read from any address. The runtime reads integers itself, and an extern task is given slices,
+/// so a weight that either may see is copied if its elements are not aligned.
+fn lent(file: &File, mut owners: Vec<Bytes>) -> Result<Weights> {
+    let listed = &file.origin.weights;
+    if !listed.iter().map(|weight| weight.span.bytes).eq(owners.iter().map(|owner| owner.get().len() as u64))
+    {
+        return Err(Error::argument("these are not the plan's weights"));
+    }
+    let has_externs = !file.program().map_err(refused)?.signature.externs.is_empty();
+    for (weight, owner) in listed.iter().zip(&mut owners) {
+        let is_seen = has_externs || !matches!(weight.elem, Elem::F32 | Elem::F64 | Elem::F16 | Elem::Bf16);
+        if is_seen && !owner.get().as_ptr().addr().is_multiple_of(weight.elem.bytes()) {
+            *owner = Bytes::Copied(Pages::copy_of(owner.get(), "a weight")?);
+        }
+    }
+    Ok(Weights { starts: owners.iter().map(|owner| owner.get().as_ptr()).collect(), owners })
 }
 
 fn refused(error: tegula_plan::Error) -> Error {

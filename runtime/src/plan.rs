@@ -36,7 +36,7 @@ pub(crate) struct Parts {
     pub constants: *const u8,
     pub weights: Vec<*const u8>,
     /// What `constants` and `weights` point into.
-    pub _owners: Arc<[Option<Bytes>; 2]>,
+    pub _owners: Arc<Vec<Bytes>>,
 }
 
 // SAFETY: its pointers are to bytes that it owns and that never change.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use tegula_backends::assemble;
 use tegula_ir::interpret::Interpreter;
 use tegula_ir::tensor::Tensor;
-use tegula_runtime::{Input, Instance, Output, Plan, Runtime};
+use tegula_runtime::{Input, Instance, Loader, Output, Plan, Runtime};
 
 use super::buffer::Buffer;
 use super::console;
@@ -96,12 +96,12 @@ impl Native {
         let reading = start.elapsed();
         let mut package = unit.package(&[isa], &weights, Purpose::Run)?;
         let compiling = start.elapsed() - reading;
-        drop(weights);
         console::diagnostics(&package.warnings());
 
         let start = Instant::now();
-        // SAFETY: the compiler has just made these bytes.
-        let plan = unsafe { Plan::from_bytes(&package.written.plan) }?;
+        let weights = weights.into_iter().map(|weight| weight.bytes);
+        // SAFETY: the compiler has just made these bytes, for these weights, which are only ever read.
+        let plan = unsafe { Loader::new().lending(&package.written.plan, weights) }?;
         let native = Native::new(plan, start, runtime, inputs)?;
         Ok(Native { planned: package.planned.pop(), compiling, loading: reading + native.loading, ..native })
     }

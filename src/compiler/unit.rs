@@ -26,7 +26,7 @@ pub struct Unit {
 
 /// What will become of a plan.
 pub enum Purpose {
-    /// It runs in this process and is then dropped.
+    /// It runs in this process and is then dropped, so its weights are lent to it and not copied.
     #[cfg(feature = "cli")]
     Run,
     /// It may be saved, so it holds its sources and no path of this machine.
@@ -71,6 +71,11 @@ impl Unit {
     /// Compiles for each of `isas`, of which there is at least one.
     pub fn package(&self, isas: &[Isa], weights: &[Shared], purpose: Purpose) -> Result<Package> {
         let mut planned = isas.iter().map(|&isa| self.plan(isa)).collect::<Result<Vec<_>>>()?;
+        let write = if matches!(purpose, Purpose::Keep { .. }) {
+            tegula_plan::write
+        } else {
+            tegula_plan::write_borrowing
+        };
         let (recipe, beside) = match purpose {
             #[cfg(feature = "cli")]
             Purpose::Run => (Vec::new(), None),
@@ -98,13 +103,7 @@ impl Unit {
                 bytes: &tensor.bytes,
             });
             let signature = assemble::signature(&self.graph);
-            Ok(tegula_plan::write(&Contents {
-                signature,
-                sections,
-                recipe,
-                weights: weights.collect(),
-                beside,
-            }))
+            Ok(write(&Contents { signature, sections, recipe, weights: weights.collect(), beside }))
         })?;
         Ok(Package { written, planned })
     }
