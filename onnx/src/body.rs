@@ -38,7 +38,7 @@ pub struct Body {
 impl Body {
     /// `names` has those of the inputs, outputs and dims.
     pub fn new(mut names: Names) -> Body {
-        let letters = "ijklmnpqrstuvw".chars().map(String::from);
+        let letters = "ijklmnpqr".chars().map(String::from);
         let binders = letters.filter(|letter| names.take(letter)).collect();
         let mut keys = Names::default();
         keys.take("__metadata__");

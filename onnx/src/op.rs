@@ -35,6 +35,8 @@ pub struct Op<'a> {
     pub body: &'a RefCell<Body>,
     /// The values that fixed dims are expected to have.
     pub expected: &'a BTreeMap<String, i64>,
+    /// The bounds of the per-run dims.
+    pub bounds: &'a BTreeMap<String, i64>,
     pub surroundings: &'a dyn Surroundings,
     /// What its operator has looked at. Anything else in the node is not understood.
     pub read_inputs: RefCell<BTreeSet<usize>>,
@@ -167,8 +169,20 @@ impl Op<'_> {
         Ok(())
     }
 
+    /// Requires that the compiler can tell how two sizes compare, which it cannot if per-run dims decide that.
+    pub fn comparable(&self, a: &Size, b: &Size) -> Result<()> {
+        let mut dims = Size::dims([&(a - b)]);
+        dims.retain(|dim| self.bounds.contains_key(dim));
+        if dims.is_empty() { Ok(()) } else { Err(Fault::Symbolic(dims)) }
+    }
+
     /// Requires two sizes to be equal, and gives the simpler. `what` names them, in the plural.
     pub fn equal(&self, a: &Size, b: &Size, what: &str) -> Result<Size> {
+        self.comparable(a, b).and_then(|()| self.equal_in_each_run(a, b, what))
+    }
+
+    /// The same, where the source will not need the compiler to know it.
+    fn equal_in_each_run(&self, a: &Size, b: &Size, what: &str) -> Result<Size> {
         match (a - b).fixed() {
             Some(0) => {}
             Some(_) => refuse!("{what} differ: {a} and {b}"),
@@ -199,7 +213,7 @@ impl Op<'_> {
         if size.fixed().is_some_and(|count| count % by != 0) {
             refuse!("{what} number {size}, which {by} does not divide");
         }
-        self.equal(size, &(size / by * by), what).map(|_| size / by)
+        self.equal_in_each_run(size, &(size / by * by), what).map(|_| size / by)
     }
 
     /// Requires a tensor to have a shape.
@@ -219,7 +233,7 @@ impl Op<'_> {
             *extent = match (extent.fixed(), other.fixed()) {
                 (Some(1), _) => other.clone(),
                 (Some(x), Some(y)) if x != y => refuse!("[{}] and [{}] do not broadcast", list(a), list(b)),
-                _ => self.equal(extent, other, "extents")?,
+                _ => self.equal_in_each_run(extent, other, "extents")?,
             };
         }
         Ok(shape)

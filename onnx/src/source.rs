@@ -19,9 +19,9 @@ const MODULES: [(&str, &str); 3] = [
     ("linalg", "matmul"),
     (
         "nn",
-        "average_pool2d batch_norm conv1d conv2d conv_transpose2d dense elu embedding gelu gelu_tanh \
+        "average_pool2d batch_norm conv1d conv2d conv_transpose2d dense elu gelu gelu_tanh \
          global_average_pool2d group_norm hard_swish layer_norm leaky_relu log_softmax max_pool2d relu rms_norm \
-         sigmoid silu softmax softplus",
+         sigmoid softmax softplus",
     ),
 ];
 

@@ -150,6 +150,7 @@ impl<'a> Walk<'a, '_> {
             stem: stem(node.output.iter().find(|name| !name.is_empty()).unwrap_or(&node.op_type)),
             body: &self.body,
             expected: &self.interface.expected,
+            bounds: &self.interface.bounds,
             surroundings: self.request.surroundings,
             read_inputs: RefCell::default(),
             read_attributes: RefCell::default(),
@@ -207,6 +208,9 @@ impl<'a> Walk<'a, '_> {
         }
         for input in inputs {
             let name = quoted(input.original);
+            if Size::dims(&input.shape).iter().any(|dim| self.interface.bounds.contains_key(dim)) {
+                refuse!("the input {name} decides a shape, so its own cannot be per-run");
+            }
             let Some(tensor) = self.request.surroundings.value(input.original) else {
                 refuse!("the input {name} decides a shape, so give it before compiling, with -i or --in-dir");
             };

@@ -3,7 +3,7 @@
 //! A file with a shape is read before compiling, since it may set dims. The rest take their shapes
 //! from the compiled signature.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tegula_backends::assemble;
 use tegula_ir::scalar::{Elem, Scalar};
@@ -108,7 +108,8 @@ impl Inputs {
             std::fs::read_dir(folder).map_err(|cause| Error::io("read", folder, cause))?;
             for wanted in wanted {
                 let path = folder.join(format!("{}.npy", data::path_of_name(wanted.name)));
-                if inputs.find(wanted.name).is_none() && path.exists() {
+                let path = if path.exists() { Some(path) } else { by_model_name(folder, wanted.name) };
+                if let Some(path) = path.filter(|_| inputs.find(wanted.name).is_none()) {
                     inputs.add(&path.to_string_lossy(), wanted, options.streaming)?;
                 }
             }
@@ -188,6 +189,20 @@ impl Inputs {
         tensors.sort_by_key(|&(at, _)| at);
         Ok(tensors.into_iter().map(|(_, tensor)| tensor).collect())
     }
+}
+
+/// The one file whose name an import would have changed to this, so that a folder of a model's inputs
+/// serves its source too.
+fn by_model_name(folder: &Path, name: &str) -> Option<PathBuf> {
+    #[cfg(feature = "onnx")]
+    use tegula_onnx::legal_name;
+    #[cfg(not(feature = "onnx"))]
+    let legal_name = str::to_owned;
+    let files =
+        std::fs::read_dir(folder).ok()?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+    let mut found =
+        files.filter(|file| file.strip_suffix(".npy").is_some_and(|stem| legal_name(stem) == name));
+    found.next().filter(|_| found.next().is_none()).map(|file| folder.join(file))
 }
 
 /// One input of one frame of a stream.

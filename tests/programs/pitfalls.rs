@@ -136,3 +136,15 @@ fn sums_down_the_columns_of_a_large_matrix_are_right() {
     let expected = totals.chain((0..COLUMNS).map(|c| first_best(c).unwrap() as f64)).collect();
     check(&text, vec![(x, expected)], 0.0);
 }
+
+#[test]
+fn a_masked_score_has_no_share_and_a_masked_row_gives_zeros() {
+    let text = "import std.nn; pipeline shares(x: f32[4]) -> (y: f32[4]) { let y = softmax(x); }";
+    check(text, vec![(vec![f64::NEG_INFINITY, f64::NEG_INFINITY, 0.0, 0.0], vec![0.0, 0.0, 0.5, 0.5])], 1e-6);
+    let text = "import std.nn; pipeline rows(x: f32[6]) -> (y: f32[3, 2]) {
+        let rows = reshape(x, [3, 2]);
+        let mask[i < 3, j < 3] = i != 1 && j == 2 - i;
+        let y = masked_attention(rows, rows, rows, mask);
+    }";
+    check(text, vec![(vec![1.0, 2.0, 3.0, 4.0, 5.0, 6.0], vec![5.0, 6.0, 0.0, 0.0, 1.0, 2.0])], 1e-6);
+}

@@ -5,6 +5,7 @@ mod formatter;
 mod interface;
 mod manual;
 mod mutants;
+mod networks;
 mod optimisers;
 mod parser;
 mod scale;

@@ -5,29 +5,30 @@ use std::f64::consts::PI;
 use crate::{graph, numbers, run};
 
 /// What every input holds: quarters from -4 to 4, with many repeats.
-fn sample(at: usize) -> f64 {
+pub fn sample(at: usize) -> f64 {
     ((at * at * 7 + at * 13 + 5) % 33) as f64 / 4.0 - 4.0
 }
 
-fn samples(count: usize) -> Vec<f64> {
+pub fn samples(count: usize) -> Vec<f64> {
     (0..count).map(sample).collect()
 }
 
 /// The outputs of a pipeline that may use every module. Its per-run dim `N` is `n`.
-fn outputs(n: usize, signature: &str, body: &str) -> Vec<Vec<f64>> {
-    let imports = ["array", "image", "linalg", "random", "signal"].map(|name| format!("import std.{name};"));
+pub fn outputs(n: usize, signature: &str, body: &str) -> Vec<Vec<f64>> {
+    let imports =
+        ["array", "image", "linalg", "nn", "random", "signal"].map(|name| format!("import std.{name};"));
     let text = format!("{} dim N <= {}; pipeline p{signature} {{ {body} }}", imports.concat(), n + 1);
     run(&graph(&text), 1, sample).iter().map(numbers).collect()
 }
 
 #[track_caller]
-fn assert_close(found: &[f64], wanted: impl IntoIterator<Item = f64>, tolerance: f64) {
+pub fn assert_close(found: &[f64], wanted: impl IntoIterator<Item = f64>, tolerance: f64) {
     let wanted: Vec<f64> = wanted.into_iter().collect();
     let is_close = found.iter().zip(&wanted).all(|(a, b)| (a - b).abs() <= tolerance);
     assert!(found.len() == wanted.len() && is_close, "found {found:?}\nwanted {wanted:?}");
 }
 
-fn grid(rows: usize, columns: usize, at: impl Fn(usize, usize) -> f64) -> Vec<f64> {
+pub fn grid(rows: usize, columns: usize, at: impl Fn(usize, usize) -> f64) -> Vec<f64> {
     (0..rows * columns).map(|n| at(n / columns, n % columns)).collect()
 }
 

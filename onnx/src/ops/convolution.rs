@@ -32,6 +32,7 @@ pub fn forward(op: &Op) -> Result<Value> {
     let (windows, places) = Window::sliding(op, &x, Some(&w), false)?;
     op.equal(&x.shape[1], &(&w.shape[1] * groups), "the channels of its input and of its filters")?;
     let outputs = op.quotient(&w.shape[0], groups, "its filters")?;
+    op.comparable(&(&outputs * groups), &w.shape[0])?;
     let shape = [&x.shape[..1], &w.shape[..1], &places].concat();
     let y = match Window::uniform(&windows, false).filter(|_| windows.len() <= 2) {
         Some((Window { stride, dilation, .. }, padding)) => op.whole(
@@ -57,6 +58,7 @@ pub fn transposed(op: &Op) -> Result<Value> {
     op.equal(&x.shape[1], &w.shape[0], "the channels of its input and of its filters")?;
     let (axes, inputs, outputs) =
         (windows.len(), op.quotient(&w.shape[0], groups, "its filters")?, &w.shape[1]);
+    op.comparable(&(&inputs * groups), &w.shape[0])?;
     let extra = window::numbers(op, "output_padding", axes, 0)?;
     // Some exporters put the batch and the channels before the extents.
     let asked = op.ints("output_shape")?.filter(|asked| !asked.is_empty());
@@ -72,18 +74,15 @@ pub fn transposed(op: &Op) -> Result<Value> {
         let own = wanted.unwrap_or_else(|| full - &window.front - &window.back);
         shape.push(if own.fixed().is_some() { own } else { own.extent() });
     }
-    let is_plain = axes == 2
-        && groups == 1
-        && extra[0] == extra[1]
-        && asked.is_none()
-        && window::auto_pad(op)? == "NOTSET";
-    let y = match Window::uniform(&windows, false).filter(|uniform| is_plain && uniform.0.dilation == 1) {
-        Some((Window { stride, .. }, padding)) => op.whole(
-            "y",
-            x.elem,
-            &shape,
-            format!("conv_transpose2d({x}, {w}, {stride}, {padding}, {})", extra[0]),
-        ),
+    let is_plain = axes == 2 && extra[0] == extra[1] && asked.is_none() && window::auto_pad(op)? == "NOTSET";
+    let y = match Window::uniform(&windows, false).filter(|_| is_plain) {
+        Some((Window { stride, dilation, .. }, padding)) => {
+            let call = format!(
+                "conv_transpose2d({x}, {w}, {stride}, {padding}, {dilation}, {}, {groups})",
+                extra[0]
+            );
+            op.whole("y", x.elem, &shape, call)
+        }
         None => op.map("y", x.elem, &shape, |index| {
             // Without dilation, every `stride`-th tap meets an input, and only those are visited.
             let visited =

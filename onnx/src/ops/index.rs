@@ -154,6 +154,9 @@ fn scatter(op: &Op, x: &Value, shape: &[Size], target: impl Fn(&[String]) -> Vec
 
 pub fn scatter_elements(op: &Op) -> Result<Value> {
     let (x, axis, indices) = by_element(op)?;
+    for other in (0..x.rank()).filter(|&other| other != axis) {
+        op.comparable(&indices.shape[other], &x.shape[other])?;
+    }
     scatter(op, &x, &indices.shape, |at| with(at, axis, subscript(&indices, at, &x.shape[axis])))
 }
 

@@ -125,6 +125,7 @@ pub fn group(op: &Op) -> Result<Value> {
     let is_by_instance = op.kind() == "InstanceNormalization";
     let groups = if is_by_instance { op.fixed(&x.shape[1])?.max(1) } else { op.count("num_groups", None)? };
     let size = op.quotient(&x.shape[1], groups, "the channels")?;
+    op.comparable(&(&size * groups), &x.shape[1])?;
     // Before opset 21 there is a scale for each group, and not for each channel.
     let is_by_group = !is_by_instance && op.opset < 21;
     let own = [if is_by_group { groups.into() } else { x.shape[1].clone() }];
