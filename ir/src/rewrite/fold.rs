@@ -84,6 +84,10 @@ impl Rewriter<'_> {
             }
             (_, Some(known)) if elem.is_float() => self.fold_float(op, a, known.as_float()?),
             _ if elem.is_int() => self.fold_int(op, a, b),
+            _ if op == Add => [(a, b), (b, a)].into_iter().find_map(|(kept, other)| match self.func[other] {
+                Expr::Unary(UnOp::Neg, inner) => Some(self.binary(Sub, kept, inner)),
+                _ => None,
+            }),
             _ => None,
         }
     }
@@ -92,6 +96,7 @@ impl Rewriter<'_> {
         let is_power_of_two = b.to_bits() << 12 == 0 && (1e-30..1e30).contains(&b.abs());
         match op {
             BinOp::Mul if b == 1.0 => Some(a),
+            BinOp::Mul if b == -1.0 => Some(self.add(Expr::Unary(UnOp::Neg, a))),
             BinOp::Add | BinOp::Sub if b == 0.0 && b.is_sign_negative() == (op == BinOp::Add) => Some(a),
             BinOp::Div if is_power_of_two => {
                 let reciprocal = self.float(self.func.elem(a), 1.0 / b);

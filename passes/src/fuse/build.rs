@@ -10,7 +10,7 @@ use tegula_ir::target::Cpu;
 use super::group::Group;
 use super::merge::{Draft, merge};
 use super::scratch::{LINE, box_shape, place_scratch, upper};
-use super::tile::Tiling;
+use super::tile::{PER_BYTE, Tiling};
 use super::{Def, Story, Windows};
 use crate::analysis::{self, Facts};
 use crate::rewrite::compact;
@@ -83,6 +83,8 @@ pub(super) fn launch(
     };
     let traffic: f64 = args.iter().chain(&results).map(touched).sum();
     let last_cache = cpu.cache_bytes[2] as f64;
+    // Ordinary stores drain behind arithmetic this long, while streaming ones stall their own stage.
+    let hides_traffic = tiling.arithmetic >= traffic * PER_BYTE[3] * f64::from(cpu.workers.max(2));
     // Each large input is fetched by the stage with the most time to spare for it.
     let mut spare: Vec<f64> = drafts.iter().map(|draft| load(graph, draft, &grid)).collect();
     let mut fetches = vec![Vec::new(); drafts.len()];
@@ -111,6 +113,7 @@ pub(super) fn launch(
         };
         let streams = matches!(draft.node.op, Op::Map(_))
             && traffic >= 0.75 * last_cache
+            && !hides_traffic
             && can_stream(graph, draft)
             && draft
                 .node

@@ -10,7 +10,7 @@ use tegula_ir::graph::{Graph, Layout, Node, Op, ValueId};
 use tegula_ir::size::Size;
 
 use super::strategy::{SHORT, STENCIL_ROWS};
-use super::{Region, Story};
+use super::{Region, Story, siblings};
 use crate::analysis::{self, Affine, Facts};
 use crate::rewrite::{Import, copy_all, is_empty_with, rewrite};
 
@@ -32,11 +32,12 @@ struct Use {
 /// The nodes that remain, in order.
 pub(super) fn inline(graph: &mut Graph, nodes: &[Node], region: &Region) -> Vec<(Node, Story)> {
     let stories = nodes.iter().enumerate().map(|(place, node)| Story::of(graph, place, node)).collect();
-    let kept = round(graph, nodes, stories, region);
-    if kept.len() == nodes.len() {
+    let mut kept = round(graph, nodes, stories, region);
+    // Readers that were inlined into one node, or joined, now share their reads.
+    let is_joined = region.merge && siblings::join(graph, &mut kept, region);
+    if !is_joined && kept.len() == nodes.len() {
         return kept;
     }
-    // Readers that were inlined into one node now share their reads.
     let (nodes, stories): (Vec<Node>, _) = kept.into_iter().unzip();
     round(graph, &nodes, stories, region)
 }
@@ -183,8 +184,13 @@ impl Readers<'_> {
         }
         let facts = Facts::of_node(graph, node);
         let ops = facts.ops(func);
+        let is_stencil = self.uses.iter().all(|own| !self.has_loops[own.reader]);
+        let shares = row
+            .filter(|_| is_stencil)
+            .map(|row| analysis::row_shares(func, &facts.free, row, STENCIL_ROWS.into()));
+        let share = |load: ExprId| shares.as_ref().map_or(1.0, |shares| shares[load.index()]);
         let loads: f64 =
-            analysis::loads(func).map(|(load, ..)| load_cost(func, &facts, load, shape.len())).sum();
+            analysis::loads(func).map(|(e, ..)| share(e) * load_cost(func, &facts, e, shape.len())).sum();
         let is_conversion =
             ops <= 1.0 && loads <= 1.2 && map.results.iter().all(|&e| matches!(func[e], Expr::Cast(..)));
         let cost = if is_conversion { 0.1 } else { (ops + loads - 1.0).max(0.0) };

@@ -12,6 +12,7 @@ mod inline;
 mod merge;
 mod reach;
 mod scratch;
+mod siblings;
 mod strategy;
 mod tile;
 

@@ -17,10 +17,10 @@ const LAUNCH: f64 = 200.0;
 const CALL: f64 = 40.0;
 const WAKE: f64 = 6000.0;
 /// A run of bytes that starts cold in memory, and one that continues the last tile's.
-const COLD_RUN: f64 = 120.0;
-const WARM_RUN: f64 = 25.0;
+const COLD_RUN: f64 = 180.0;
+const WARM_RUN: f64 = 110.0;
 /// Cycles for a byte from each cache, and from memory.
-const PER_BYTE: [f64; 4] = [1.0 / 96.0, 1.0 / 28.0, 1.0 / 14.0, 1.0 / 6.0];
+pub(super) const PER_BYTE: [f64; 4] = [1.0 / 96.0, 1.0 / 28.0, 1.0 / 14.0, 1.0 / 6.0];
 
 /// A stage of a group. Its windows are in terms of the group's axes.
 #[derive(Clone)]
@@ -230,7 +230,7 @@ impl<'a> Model<'a> {
     /// Cycles for a byte of a working set of this size. It rises steadily, to give the search a slope.
     fn per_byte(&self, bytes: f64) -> f64 {
         let [first, second, third] = self.cpu.cache_bytes.map(|bytes| bytes as f64);
-        let held = [first * 0.75, second * 0.6, (third * 0.5).max(second)];
+        let held = [first * 0.75, second * 0.45, (third * 0.5).max(second)];
         (0..3).fold(PER_BYTE[0], |cost, level| {
             cost + (PER_BYTE[level + 1] - PER_BYTE[level]) * (1.0 - held[level] / bytes).max(0.0)
         })
@@ -285,7 +285,11 @@ impl<'a> Model<'a> {
                     &mut ty.shape.iter().map(|extent| self.graph.dims.upper(extent)),
                 );
                 // The caches follow only so many rows at once.
-                let start = if is_next && rows <= 24.0 { WARM_RUN } else { COLD_RUN };
+                let start = match rows {
+                    ..=1.0 if is_next => return 0.0,
+                    ..=24.0 if is_next => WARM_RUN,
+                    _ => COLD_RUN,
+                };
                 let row = analysis::volume(&self.graph.dims, &ty.shape[cut..]) * ty.elem.bytes() as f64;
                 // Cut rows that are not whole lines share a line at each end.
                 rows * (start + if row % 64.0 == 0.0 { 0.0 } else { COLD_RUN })
@@ -371,7 +375,8 @@ impl<'a> Model<'a> {
                 .map(|&v| footprint(v, &member.windows))
                 .sum();
             let copies = if sliding.is_some() { 3.0 } else { 2.0 };
-            total += runs(&member.windows) * (busy.max(reread) + 0.1 * reread + copies * scratch * per_byte);
+            let moved = copies * scratch * per_byte;
+            total += runs(&member.windows) * (busy.max(reread + moved) + 0.1 * reread + 0.8 * moved);
             arithmetic += runs(&member.windows) * (computed * profile.cycles + 6.0 * rows + CALL);
         }
         let shared = if workers > 1.0 { WAKE + total / tiles * 0.5 } else { total / tiles * 0.02 };

@@ -97,7 +97,8 @@ impl<'a> Definition<'a> {
             }
             Expr::Reduce { op, binders, term } => match &self.unrolled {
                 Some((unrolled, free)) if unrolled.contains(&e) => {
-                    Some(self.unroll(r, from, free, *op, binders, *term))
+                    let total = self.unroll(r, from, free, *op, binders, *term);
+                    Some(total.unwrap_or_else(|| r.constant(op.identity(func.elem(*term)))))
                 }
                 _ if *op == Reducer::Sum => self.sum_of_products(r, from, binders, *term),
                 _ => None,
@@ -150,7 +151,8 @@ impl<'a> Definition<'a> {
         }
     }
 
-    /// The terms of each binder are combined on their own, so that a window's rows can be shared.
+    /// The terms of each binder are combined on their own, so that a window's rows can be shared. It
+    /// gives nothing if no term is left.
     fn unroll(
         &self,
         r: &mut Rewriter,
@@ -159,14 +161,17 @@ impl<'a> Definition<'a> {
         op: Reducer,
         binders: &[Binder],
         term: ExprId,
-    ) -> ExprId {
+    ) -> Option<ExprId> {
         let (func, binder) = (from.func, binders[0]);
         let mut total = None;
         for i in constant_range(func, &binder).expect("only constant ranges are unrolled") {
             from.vars.insert(binder.var, r.int(i));
             from.done.retain(|&e, _| !free.has(e, binder.var));
             let next = match func[term] {
-                _ if binders.len() > 1 => self.unroll(r, from, free, op, &binders[1..], term),
+                _ if binders.len() > 1 => match self.unroll(r, from, free, op, &binders[1..], term) {
+                    Some(row) => row,
+                    None => continue,
+                },
                 Expr::Binary(BinOp::Mul, a, b) if op == Reducer::Sum => {
                     let (a, b) = (r.copy(from, a), r.copy(from, b));
                     if [a, b].iter().any(|&factor| r.as_float(factor) == Some(0.0)) {
@@ -182,7 +187,7 @@ impl<'a> Definition<'a> {
             };
             total = Some(total.map_or(next, |total| combine(r, op, total, next)));
         }
-        total.unwrap_or_else(|| r.constant(op.identity(func.elem(term))))
+        total
     }
 
     /// A load of what a view is made of, where the subscripts stay simple.

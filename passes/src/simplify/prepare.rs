@@ -8,6 +8,8 @@ use crate::analysis::{self, Facts};
 
 /// A map that takes fewer instructions than this for an element is as quick to compute as to read.
 const CHEAP: f64 = 6.0;
+/// So few cost nothing to keep, so any arithmetic on them is saved.
+const FEW_ELEMENTS: f64 = 4096.0;
 
 /// The computed values that are the same in every run.
 pub struct Fixed(FxHashSet<ValueId>);
@@ -72,7 +74,9 @@ fn is_costly(graph: &mut Graph, node: &Node) -> bool {
     match &node.op {
         Op::Map(map) => {
             let is_packed = graph.values[node.outputs[0]].layout != Layout::RowMajor;
-            is_packed || analysis::has_loops(&map.func) || Facts::of_node(graph, node).ops(&map.func) >= CHEAP
+            let is_small = analysis::volume(&graph.dims, analysis::extents(graph, node)) <= FEW_ELEMENTS;
+            let cheap = if is_small && !node.inputs.is_empty() { 1.0 } else { CHEAP };
+            is_packed || analysis::has_loops(&map.func) || Facts::of_node(graph, node).ops(&map.func) >= cheap
         }
         Op::Reshape | Op::Slice(_) => false,
         _ => true,
