@@ -50,6 +50,32 @@ fn the_cost_model_chooses_between_winograd_and_a_direct_sum() {
     assert_eq!(filters(&layer(512, 2, FORMS[0]), Isa::Avx2), [[512, 3, 3, 512]]);
 }
 
+#[test]
+fn a_wide_image_is_transformed_a_piece_at_a_time() {
+    let text = layer(16, 640, FORMS[0]);
+    let planned = plan(&text, Isa::Avx2);
+    assert!(planned.kernels.iter().all(|(_, kernel)| kernel.scratch_bytes < 512 << 10));
+    agrees(&text.replace("[C, N, N]", "[C, 7, N]").replace("i < N", "i < 7"), &[("C", 8), ("N", 101)]);
+}
+
+#[test]
+fn a_transposed_convolution_has_a_filter_for_each_phase() {
+    for (taps, stride, padding) in [(4, 2, 1), (3, 2, 0), (5, 3, 4), (2, 2, 0)] {
+        let text = format!(
+            "import std.nn; weights \"w.safetensors\";
+            const N = (5 - 1) * {stride} + {taps} - 2 * {padding};
+            pipeline p(x: f32[16, 5, 5]) -> (y: f32[24, N, N]) {{
+                weight w: f32[16, 24, {taps}, {taps}] = \"w\";
+                let y = relu(conv_transpose2d(x, w, {stride}, {padding}, 0));
+            }}"
+        );
+        if taps > stride {
+            assert_eq!(filters(&text, Isa::Avx2)[0][..2], [stride, stride], "{text}");
+        }
+        agrees(&text, &[]);
+    }
+}
+
 /// A few layers of every kind, each on the result of the one before.
 fn network(dice: &mut Rng) -> String {
     let batch = dice.choice([("", "", ""), ("2, ", "n, ", "n < 2, "), ("1, ", "n, ", "n < 1, ")]).unwrap();

@@ -237,9 +237,37 @@ fn subscripts_that_divide_an_axis_are_dense_in_each_phase() {
     for (element, phases) in cases {
         let text = format!(
             "dim W = 512;
-            pipeline p(lo: f32[12, W / 2], hi: f32[5, W]) -> (up: f32[5, W]) {{ let up[y, x] = {element}; }}"
+            pipeline p(lo: f32[12, W / 2], hi: f32[5, W]) -> (up: f32[5, W]) {{ let up[y < 5, x] = {element}; }}"
         );
         assert_eq!(stages(&text).pop().unwrap().strategy.phases, Some(phases), "{element}");
         [41, 150].into_iter().for_each(|width| agrees(&text, &[("W", width)]));
     }
+}
+
+#[test]
+fn other_forms_of_a_program_get_its_kernels() {
+    let shapes = |text: &str| -> Vec<_> {
+        stages(text).into_iter().map(|stage| (stage.extents, stage.strategy)).collect()
+    };
+    let (image, product) = ([("H", 37), ("W", 70)], [("M", 37), ("K", 20), ("N", 50)]);
+    for (plain, form, dims) in [
+        (HARRIS, include_str!("../../benches/forms/harris.separable.tg"), &image[..]),
+        (HARRIS, include_str!("../../benches/forms/harris.tasks.tg"), &image),
+        (MATMUL, include_str!("../../benches/forms/matmul.transposed.tg"), &product),
+    ] {
+        assert_eq!(shapes(form), shapes(plain), "{form}");
+        agrees(form, dims);
+    }
+}
+
+#[test]
+fn a_long_product_keeps_its_blocks_in_scratch() {
+    let planned = plan(&MATMUL.replace("1024", "16384"), Isa::Avx512);
+    let stored = planned
+        .kernels
+        .iter()
+        .flat_map(|(_, kernel)| &kernel.slots)
+        .filter(|slot| slot.place == Place::Result);
+    assert!(stored.into_iter().all(|slot| slot.ty.shape.len() == 2));
+    agrees(MATMUL, &[("M", 13), ("K", 4500), ("N", 17)]);
 }

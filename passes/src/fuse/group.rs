@@ -16,6 +16,9 @@ use crate::analysis::{self, Affine};
 const MOST_STAGES: usize = 16;
 /// Kernels of fewer cycles than this are run as one.
 const TINY: f64 = 1500.0;
+/// A kernel may be predicted to take so much longer, rather than store a value that overflows the
+/// caches and is several times the size of its result.
+const SAVING_MEMORY: f64 = 1.5;
 
 pub(super) struct Group {
     pub stages: Stages,
@@ -135,7 +138,10 @@ impl Grouping<'_> {
         wanted.for_each(|more| reach::unite(&mut windows, &more));
         self.add(&mut stages, at, windows, is_result);
         let tiling = self.search(&stages, Some(&group.tiling));
-        if tiling.time > group.tiling.time + alone.time {
+        let elements = analysis::volume(&self.graph.dims, analysis::extents(self.graph, node));
+        let is_huge = elements > 2.0 * analysis::volume(&self.graph.dims, &stages.extents)
+            && 4.0 * elements > self.region.cpu.cache_bytes[2] as f64;
+        if tiling.time > (group.tiling.time + alone.time) * if is_huge { SAVING_MEMORY } else { 1.0 } {
             return Err("computing it tile by tile would cost more than storing it");
         }
         let place = if is_result { "and stored" } else { "so it stays in cache" };

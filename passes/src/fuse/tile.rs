@@ -323,12 +323,18 @@ impl<'a> Model<'a> {
             total += memory(value, windows);
             let readers = members().filter(|(_, def)| def.node.inputs.contains(&value)).count();
             if readers > 1 || members().any(|(_, def)| def.profile.resident.contains(&value)) {
-                working += footprint(value, windows);
+                let batched = members().zip(&self.shapes).find(|((_, def), _)| {
+                    readers == 1 && def.profile.is_batched && def.profile.resident.contains(&value)
+                });
+                let parts = batched.map_or(1, |((member, _), shape)| t.length(member.windows[0], shape[0]));
+                working += footprint(value, windows) / parts as f64;
                 total +=
                     runs(windows) * footprint(value, windows) * (readers - 1) as f64 * self.per_byte(working);
             }
         }
-        let per_byte = self.per_byte(working);
+        // Scratch is each worker's own, so it cannot count on the cache that they share.
+        let overflow = (1.0 - 2.0 * self.cpu.cache_bytes[1] as f64 / working).max(0.0);
+        let per_byte = self.per_byte(working) + overflow * PER_BYTE[3];
         let mut arithmetic = 0.0;
         for ((member, def), shape) in members().zip(&self.shapes) {
             let (profile, strategy) = (&def.profile, def.profile.strategy);
@@ -376,7 +382,7 @@ impl<'a> Model<'a> {
                 .sum();
             let copies = if sliding.is_some() { 3.0 } else { 2.0 };
             let moved = copies * scratch * per_byte;
-            total += runs(&member.windows) * (busy.max(reread + moved) + 0.1 * reread + 0.8 * moved);
+            total += runs(&member.windows) * (busy.max(reread + moved) + 0.3 * reread + 0.8 * moved);
             arithmetic += runs(&member.windows) * (computed * profile.cycles + 6.0 * rows + CALL);
         }
         let shared = if workers > 1.0 { WAKE + total / tiles * 0.5 } else { total / tiles * 0.02 };

@@ -39,6 +39,8 @@ struct Pass {
     lanes: u16,
     tail: Tail,
     flat: bool,
+    /// Whether its range has fewer rows than it computes, so that it repeats the last.
+    repeats: bool,
 }
 
 impl Pass {
@@ -55,7 +57,7 @@ type Range = (Reg, Reg);
 pub fn strip(kernel: &Kernel, stage: &Stage, dims: &Dims, isa: Isa) -> Routine {
     let mut context = Context::new(kernel, stage, dims, isa);
     let (view, ranges) = (context.frame.view.clone(), context.ranges.clone());
-    let scalar = Pass { view, ranges, rows: 1, lanes: 1, tail: Tail::Masked, flat: false };
+    let scalar = Pass { view, ranges, rows: 1, lanes: 1, tail: Tail::Masked, flat: false, repeats: false };
     match stage.strategy.vector {
         Some(axis) => context.vector_passes(axis, scalar),
         None => context.row_passes(scalar.view.clone(), &scalar),
@@ -195,7 +197,15 @@ impl Context<'_> {
         self.when(fits, |context| {
             context.pass(&Pass { view: unrolled, rows, ..single.over(axis, interior) })
         });
-        let done = (interior.0, choose(&mut self.b, fits, interior.1, interior.0));
+        let mut done = (interior.0, choose(&mut self.b, fits, interior.1, interior.0));
+        let is_tile = analysis::has_loops(self.func) && rows > 2 && axis + 1 < self.ranges.len();
+        if is_tile && interior == self.ranges[axis] && self.stage.extents[axis].as_const().is_none() {
+            // A whole register tile takes less time than two rows that each wait on their own sums.
+            let several = self.holds(interior, 2);
+            let is_short = self.b.word_op(WordOp::Sub, several, fits);
+            self.when(is_short, |context| context.pass(&Pass { rows, repeats: true, ..single.clone() }));
+            done.1 = choose(&mut self.b, several, interior.1, interior.0);
+        }
         self.around(axis, done, single);
     }
 
@@ -276,6 +286,17 @@ impl Context<'_> {
         }
         let rows = if strategy.rows.is_some_and(|rows| rows.0 == axis) { i64::from(pass.rows) } else { 1 };
         let range = pass.ranges[axis];
+        if pass.repeats && rows > 1 {
+            let last = self.b.word_imm(WordOp::Sub, range.1, 1);
+            let row = |row: i64| {
+                let at = self.b.word_imm(WordOp::Add, range.0, row);
+                let at = self.b.word_op(WordOp::Min, at, last);
+                Value::Index(Linear::of(&self.b, at))
+            };
+            let rows = (0..rows).map(row).collect();
+            self.bind_rows(VarId::axis(axis), rows);
+            return self.framed(self.frame.clone(), |context| context.nest(pass, rest));
+        }
         self.each(range, rows, |context, mut first| {
             if rows > 1 {
                 let latest = context.b.word_imm(WordOp::Sub, range.1, rows);

@@ -11,6 +11,7 @@ mod scatter;
 mod separate;
 mod share;
 mod split;
+mod transposes;
 mod unbounded;
 
 use tegula_ir::attrs::Side;
@@ -38,6 +39,8 @@ pub fn for_gpu(graph: &mut Graph, machine: &Machine) {
 
 /// Rewrites the other nodes, and then takes from the whole graph what need not be done in each run.
 pub fn for_cpu(graph: &mut Graph, isa: Isa) {
+    let mut transposes = transposes::Transposes::of(graph);
+    expand(graph, &mut |graph, node, out| transposes.remove(graph, node, out));
     convolve::convolve(graph, isa);
     expand(graph, &mut scatter::separate_reads);
     expand(graph, &mut outline::outline);

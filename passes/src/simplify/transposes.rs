@@ -33,15 +33,20 @@ impl Transposes {
         if let Some((source, axes)) = transposition(graph, &node) {
             let is_producer = |near: &&Node| near.outputs == [source] && near.attrs == node.attrs;
             let producer = out.iter().rev().take(NEAR).find(is_producer);
-            let Some(producer) = producer.filter(|p| self.uses.get(&source) == Some(&1) && is_contraction(graph, p)) else {
+            let Some(producer) =
+                producer.filter(|p| self.uses.get(&source) == Some(&1) && is_contraction(graph, p))
+            else {
                 self.sources.insert(node.outputs[0], (source, axes));
                 return out.push(node);
             };
             let mut r = Rewriter::like(graph, &node);
             let own = r.axes();
-            let kind = r.copy_node(producer, &axes.iter().map(|&axis| own[axis]).collect::<Vec<_>>(), &copy_all);
+            let kind =
+                r.copy_node(producer, &axes.iter().map(|&axis| own[axis]).collect::<Vec<_>>(), &copy_all);
             out.push(r.finish(kind, node.outputs.clone(), &node));
-        } else if node.inputs.iter().any(|input| self.sources.contains_key(input)) && is_contraction(graph, &node) {
+        } else if node.inputs.iter().any(|input| self.sources.contains_key(input))
+            && is_contraction(graph, &node)
+        {
             out.push(rewrite(graph, &node, &|r, from, e| {
                 let (value, mode, index) = from.load(e)?;
                 let (source, axes) = self.sources.get(&value)?;
@@ -60,7 +65,8 @@ fn transposition(graph: &Graph, node: &Node) -> Option<(ValueId, Vec<usize>)> {
     let (&[result], extents) = (&map.results[..], analysis::extents(graph, node)) else { return None };
     let Expr::Load { arg, mode: None, index } = &map.func[result] else { return None };
     let (source, rank) = (node.inputs[*arg as usize], extents.len());
-    let axes: Vec<usize> = index.iter().map(|&e| analysis::as_axis(&map.func, e, rank)).collect::<Option<_>>()?;
+    let axes: Vec<usize> =
+        index.iter().map(|&e| analysis::as_axis(&map.func, e, rank)).collect::<Option<_>>()?;
     let is_whole = axes.iter().map(|&axis| &extents[axis]).eq(&graph.values[source].ty.shape);
     let is_permutation = axes.len() == rank && (0..rank).all(|axis| axes.contains(&axis));
     (is_whole && is_permutation && *axes.last()? + 1 != rank && !node.attrs.keep).then_some((source, axes))
@@ -79,5 +85,7 @@ fn is_contraction(graph: &Graph, node: &Node) -> bool {
     });
     let Some(factors) = sums.next().filter(|_| !node.attrs.keep) else { return false };
     let free = FreeVars::of(func);
-    factors.iter().all(|&e| (0..extents.len()).any(|axis| !free.has_axis(e, axis) && graph.dims.upper(&extents[axis]) >= 16))
+    factors.iter().all(|&e| {
+        (0..extents.len()).any(|axis| !free.has_axis(e, axis) && graph.dims.upper(&extents[axis]) >= 16)
+    })
 }

@@ -31,6 +31,8 @@ pub(super) struct Profile {
     pub reread: f64,
     /// Panels of weights, which it goes through once for each tile, and the bytes that it holds of them.
     pub streamed: Option<(ValueId, f64)>,
+    /// Whether what it reads again is only that of one place on its first axis.
+    pub is_batched: bool,
     /// How many elements it loads or stores for one of its own.
     pub accesses: f64,
     /// Whether `cycles` counts a data range or a `while` at its worst.
@@ -224,6 +226,7 @@ impl Stage<'_> {
             resident: Vec::new(),
             reread: 0.0,
             streamed: None,
+            is_batched: false,
             worst_case: false,
         }
     }
@@ -275,6 +278,10 @@ impl Stage<'_> {
         let (rows, lanes) = (strategy.rows, i64::from(strategy.lanes));
         let interleaves = rows.is_some_and(|(row, rows)| row == axis + 1 && i64::from(rows) == inner);
         let mut profile = self.profile(strategy);
+
+        let mut operands = analysis::loads(func).filter(|load| facts.weight(load.0) > 1.0);
+        profile.is_batched =
+            product && !strategy.rows_inside && operands.all(|load| facts.free.has_axis(load.0, 0));
 
         let (unrolled, vectors) =
             (f64::from(rows.map_or(1, |rows| rows.1)), (lanes as f64 / self.lanes as f64).max(1.0));

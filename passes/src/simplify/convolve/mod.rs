@@ -3,11 +3,13 @@
 //! `product` finds them by structure. `arrange` moves the channel axis last, in them and in the maps
 //! between them. Each then becomes Winograd's transforms around a batch of matrix products, or stays
 //! `direct`, over a padded copy of its input. `bands` cuts an axis in two, for tiles and for groups.
+//! A `transposed` convolution is first cut into ordinary ones.
 
 mod arrange;
 mod bands;
 mod direct;
 mod product;
+mod transposed;
 mod winograd;
 
 use tegula_ir::graph::{Graph, Node, Op};
@@ -20,6 +22,7 @@ use bands::{Bands, Cut};
 use product::Product;
 
 pub fn convolve(graph: &mut Graph, isa: Isa) {
+    super::expand(graph, &mut transposed::cut_phases);
     let Some(mut arrangement) = arrange::Arrangement::of(graph, isa) else { return };
     super::expand(graph, &mut |graph, node, out| arrangement.arrange(graph, node, out));
     super::share::drop_unused(graph);

@@ -24,6 +24,8 @@ const BYTES_PER_CYCLE: f64 = 4.0;
 const CACHED_BYTES: f64 = 1048576.0;
 /// The cycles that the transforms take for a register of the products' operands or results.
 const TRANSFORM: f64 = 5.0;
+/// A row of so many tiles has register tiles of its own, and may be cut to fit a cache.
+const WIDE: i64 = 24;
 
 /// A convolution whose axes end in rows, columns and channels.
 pub struct Plan<'a> {
@@ -156,26 +158,34 @@ impl<'a> Plan<'a> {
             });
             self.transform_data(r, own[1], &data)
         });
-        let data = map(&self.batch, &[down * across, wide, wide, inputs], &|r, batch, own| {
-            let [band, tile] = [BinOp::Div, BinOp::Rem].map(|op| r.with(op, own[0], across));
+        // Tiles are the rows of the products, so those of a narrow image are numbered as one axis.
+        let is_flat = across < WIDE;
+        let tiles = if is_flat { vec![down * across] } else { vec![down, across] };
+        let data = map(&self.batch, &[&tiles, &[wide, wide, inputs][..]].concat(), &|r, batch, own| {
+            let (tile, own) = own.split_at(tiles.len());
+            let [band, tile] = match *tile {
+                [band, tile] => [band, tile],
+                _ => [BinOp::Div, BinOp::Rem].map(|op| r.with(op, tile[0], across)),
+            };
             let data = line(r, &|r, k| {
                 let column = at(r, tile, side, k);
-                read(r, columns, batch, &[band, own[1], column, own[3]])
+                read(r, columns, batch, &[band, own[0], column, own[2]])
             });
-            self.transform_data(r, own[2], &data)
+            self.transform_data(r, own[1], &data)
         });
-        let products = map(&self.batch, &[down * across, wide, wide, outputs], &|r, batch, own| {
+        let products = map(&self.batch, &[&tiles, &[wide, wide, outputs][..]].concat(), &|r, batch, own| {
+            let (tile, own) = own.split_at(tiles.len());
             let (start, end) = (r.int(0), r.int(inputs));
             let (binder, c) = r.binder(start, end);
-            let a = read(r, data, batch, &[own[0], own[1], own[2], c]);
-            let b = read(r, filter, &[], &[own[1], own[2], c, own[3]]);
+            let a = read(r, data, &[batch, tile].concat(), &[own[0], own[1], c]);
+            let b = read(r, filter, &[], &[own[0], own[1], c, own[2]]);
             let zero = r.float(Elem::F32, -0.0);
             let term = if self.fuses() { r.add(Expr::Fma(a, b, zero)) } else { r.binary(BinOp::Mul, a, b) };
             r.add(Expr::Reduce { op: Reducer::Sum, binders: [binder].into_iter().collect(), term })
         });
         let rows = map(&self.batch, &[down, across, wide, side, outputs], &|r, batch, own| {
-            let tile = at(r, own[0], across, own[1]);
-            let sums = line(r, &|r, k| read(r, products, batch, &[tile, own[2], k, own[4]]));
+            let tile = if is_flat { vec![at(r, own[0], across, own[1])] } else { own[..2].to_vec() };
+            let sums = line(r, &|r, k| read(r, products, &[batch, &tile].concat(), &[own[2], k, own[4]]));
             self.transform_result(r, own[3], &sums)
         });
         let result = map(&self.batch, &[down, side, self.columns, outputs], &|r, batch, own| {
