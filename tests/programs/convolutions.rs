@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use fastrand::Rng;
 use tegula_ir::graph::Layout;
-use tegula_ir::kernel::{Kernel, Place};
+use tegula_ir::kernel::{Kernel, Place, Slot};
 use tegula_ir::target::Isa;
 
 use crate::fusion::{agrees, plan};
@@ -54,7 +54,10 @@ fn the_cost_model_chooses_between_winograd_and_a_direct_sum() {
 fn a_wide_image_is_transformed_a_piece_at_a_time() {
     let text = layer(16, 640, FORMS[0]);
     let planned = plan(&text, Isa::Avx2);
-    assert!(planned.kernels.iter().all(|(_, kernel)| kernel.scratch_bytes < 512 << 10));
+    let is_packed = |slot: &Slot| slot.place == Place::Arg && slot.layout != Layout::RowMajor;
+    let (_, products) =
+        planned.kernels.iter().find(|(_, kernel)| kernel.slots.iter().any(is_packed)).unwrap();
+    assert!((1..512 << 10).contains(&products.scratch_bytes), "{}", products.scratch_bytes);
     agrees(&text.replace("[C, N, N]", "[C, 7, N]").replace("i < N", "i < 7"), &[("C", 8), ("N", 101)]);
 }
 
