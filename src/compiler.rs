@@ -9,6 +9,7 @@ pub mod profile;
 pub mod recipe;
 pub mod settings;
 pub mod source;
+mod split;
 pub mod unit;
 pub mod weights;
 
@@ -45,14 +46,23 @@ pub struct Planned {
     pub schedule: Schedule,
     pub kernels: Kernels,
     pub warnings: Diagnostics,
-    /// If it uses a GPU, the same pipeline with none.
+    /// If it uses a GPU or another rank, the same pipeline with neither.
     pub fallback: Option<Box<Planned>>,
 }
 
 /// From the front end's graph to kernels and a schedule.
 pub fn plan(mut graph: Graph, mut machine: Machine, isa: Isa, options: &Options) -> Result<Planned> {
+    if is_for_servers(&graph, &machine) {
+        return split::plan(graph, machine, isa, options);
+    }
+    machine = machine.only(|device| device.rank == 0);
     collectives::lower(&mut graph, &mut machine);
     within_memory(graph, machine, isa, options)
+}
+
+/// Whether ranks above 0 only lend their devices. With collectives, every rank runs the whole pipeline.
+pub fn is_for_servers(graph: &Graph, machine: &Machine) -> bool {
+    machine.devices.values().any(|device| device.rank > 0) && !collectives::is_distributed(graph)
 }
 
 /// Has gradients compute activations again, where that is seen to save memory that is wanted or needed.
@@ -135,6 +145,13 @@ impl Planned {
     /// Its part of a plan, and its fallback's. `generate` gives the machine code of either.
     pub fn sections(&self, generate: &dyn Fn(&Planned) -> Result<Vec<Vec<u8>>>) -> Result<Vec<Section>> {
         let Planned { graph, machine, isa, schedule, kernels, .. } = self;
+        if let Some(local) = self.fallback.as_ref().filter(|_| schedule.last_rank(machine) > 0) {
+            let mut sections = local.sections(generate)?;
+            let mut parts = assemble::parts(graph, machine, schedule, kernels, &generate(self)?, *isa);
+            assemble::agree_on_states(&mut parts[0].schedule, &mut sections[0].schedule);
+            sections.append(&mut parts);
+            return Ok(sections);
+        }
         let shaders = kernels.on_gpu().map(|(_, kernel)| wgsl::compile(kernel, &graph.dims));
         let shaders = shaders.collect::<Result<_, _>>().map_err(Error::internal)?;
         let mut own = assemble::section(graph, machine, schedule, kernels, &generate(self)?, shaders, *isa);

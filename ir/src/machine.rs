@@ -234,6 +234,19 @@ impl Machine {
         found.expect("a machine has a CPU on its host").0
     }
 
+    /// The rank whose devices use a memory.
+    pub fn rank_of(&self, memory: MemoryId) -> u32 {
+        self.devices.values().find(|device| device.memory == memory).map_or(0, |device| device.rank)
+    }
+
+    /// The same with only some of its devices, among which must be the host's CPU.
+    pub fn only(&self, keep: impl Fn(&Device) -> bool) -> Machine {
+        Machine {
+            devices: self.devices.values().filter(|device| keep(device)).cloned().collect(),
+            ..self.clone()
+        }
+    }
+
     pub fn link(&self, a: MemoryId, b: MemoryId) -> Option<LinkId> {
         self.links.iter().find(|(_, link)| link.between == [a, b] || link.between == [b, a]).map(|(id, _)| id)
     }

@@ -95,6 +95,7 @@ pub(crate) struct Index<'a> {
 pub(crate) struct Entry<'a> {
     pub isa: Isa,
     pub on_gpu: bool,
+    pub rank: Option<u32>,
     pub predicted_ns: u64,
     pub arena_bytes: u64,
     pub schedule: Span,

@@ -50,6 +50,7 @@ pub struct Program<'a> {
 pub struct StoredSection<'a> {
     pub isa: Isa,
     pub on_gpu: bool,
+    pub rank: Option<u32>,
     pub code: &'a [u8],
     pub constants: &'a [u8],
     pub predicted_ns: u64,
@@ -58,7 +59,18 @@ pub struct StoredSection<'a> {
     pub(crate) schedule: &'a [u8],
 }
 
+impl StoredSection<'_> {
+    /// Whether it runs the whole pipeline on one process's CPU. Each instruction set has one that does.
+    pub fn is_plain(&self) -> bool {
+        !self.on_gpu && self.rank.is_none()
+    }
+}
+
 impl<'a> File<'a> {
+    pub fn checksum(&self) -> u32 {
+        u32::from_le_bytes(array(self.bytes, field::CHECKSUM))
+    }
+
     pub fn parse(bytes: &'a [u8]) -> Result<File<'a>, Error> {
         if !bytes.starts_with(&container::MAGIC) {
             return Err(Error::NotAPlan);
@@ -108,6 +120,7 @@ impl<'a> File<'a> {
             Ok(StoredSection {
                 isa: entry.isa,
                 on_gpu: entry.on_gpu,
+                rank: entry.rank,
                 code: part(self.bytes, entry.code)?,
                 constants: part(self.bytes, entry.constants)?,
                 schedule: part(self.bytes, entry.schedule)?,
@@ -116,7 +129,13 @@ impl<'a> File<'a> {
                 notes: entry.notes,
             })
         };
-        Ok(Program { signature, sections: sections.into_iter().map(locate).collect::<Result<_, _>>()? })
+        let sections: Vec<_> = sections.into_iter().map(locate).collect::<Result<_, _>>()?;
+        let follows = |at: usize, rank: u32| at > 0 && sections[at - 1].rank == rank.checked_sub(1);
+        if !sections.iter().enumerate().all(|(at, section)| section.rank.is_none_or(|rank| follows(at, rank)))
+        {
+            return Err(Error::Malformed("the parts of a split schedule are out of order"));
+        }
+        Ok(Program { signature, sections })
     }
 
     /// The schedule of one of `program`'s sections, with every index in it in range.

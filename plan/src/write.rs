@@ -12,6 +12,8 @@ pub struct Section {
     pub isa: Isa,
     /// Whether it uses a GPU. Another section of its instruction set then runs the pipeline without one.
     pub on_gpu: bool,
+    /// For a part of a split schedule, the rank that runs it. Another section then runs all on rank 0.
+    pub rank: Option<u32>,
     pub schedule: Schedule,
     /// Every kernel, each at a multiple of [`ALIGNMENT`].
     pub code: Vec<u8>,
@@ -120,6 +122,7 @@ fn append_sections<'a>(file: &mut Vec<u8>, sections: &'a [Section]) -> Vec<Entry
         entries.push(Entry {
             isa: section.isa,
             on_gpu: section.on_gpu,
+            rank: section.rank,
             predicted_ns: section.predicted_ns,
             arena_bytes: section.arena_bytes,
             constants: shared.map_or_else(|| append(file, &section.constants), |entry| entry.constants),

@@ -13,6 +13,7 @@ use crate::cancel::CancelToken;
 use crate::error::{Error, Result, TaskError};
 use crate::frame::{Event, Flip};
 use crate::gpu::Route;
+use crate::group::split::{self, Client};
 use crate::group::{self, Group};
 use crate::plan::{Plan, Stage};
 use crate::runner::Runner;
@@ -53,19 +54,21 @@ pub(crate) struct Seat {
     route: Option<Box<Route>>,
     /// The ranks that its runs exchange messages with.
     pub group: Option<Group>,
+    pub client: Option<Box<Client>>,
     /// Each buffer that holds an input or an output.
     ports: Vec<(u32, Home)>,
 }
 
 impl Seat {
-    fn new(plan: &Plan, runtime: &Runtime, like: Option<&Route>) -> Result<Seat> {
+    fn new(plan: &Plan, runtime: &Runtime, like: Option<&Seat>) -> Result<Seat> {
         let mut runner = Runner::new(plan, Stage::Main, plan.prepared(runtime)?, runtime)?;
         let homes = (0..).zip(plan.schedule().buffers.iter().map(|buffer| buffer.home));
         Ok(Seat {
             binding: Binding::new(plan),
             staging: Staging::default(),
             group: group::tasks::supply(&mut runner),
-            route: Route::new(&runner, like)?,
+            route: Route::new(&runner, like.and_then(|like| like.route.as_deref()))?,
+            client: Client::new(&runner, like.and_then(|like| like.client.as_deref()))?,
             runner,
             ports: homes.filter(|(_, home)| matches!(home, Home::Input(_) | Home::Output(_))).collect(),
         })
@@ -73,13 +76,16 @@ impl Seat {
 
     /// Another, with the same extern tasks and options.
     pub fn duplicate(&self) -> Result<Seat> {
-        let mut seat = Seat::new(self.runner.frame.plan(), self.runner.runtime(), self.route.as_deref())?;
+        let mut seat = Seat::new(self.runner.frame.plan(), self.runner.runtime(), Some(self))?;
         seat.runner.copy_options(&self.runner);
         seat.group.clone_from(&self.group);
         Ok(seat)
     }
 
     pub fn trace(&self) -> Vec<Event> {
+        if let Some(client) = &self.client {
+            return client.trace(&self.runner);
+        }
         self.route.as_ref().map_or_else(|| self.runner.frame.trace(), |route| route.trace(&self.runner))
     }
 
@@ -112,7 +118,10 @@ impl Seat {
                 true => {
                     Route::run(self.route.as_deref_mut(), &mut self.runner, &self.binding, inputs, outputs)
                 }
-                false => self.runner.run(),
+                false => match &mut self.client {
+                    Some(client) => client.run(&mut self.runner, &self.binding),
+                    None => self.runner.run(),
+                },
             }
         };
         if let (Some(group), Err(error)) = (&self.group, &result) {
@@ -218,6 +227,27 @@ impl Instance {
     /// Whether the latest run's results came from a schedule with steps on a GPU.
     pub fn used_gpu(&self) -> bool {
         self.seat.used_gpu()
+    }
+
+    /// Whether the latest run's results came from a schedule with steps on other ranks.
+    pub fn used_servers(&self) -> bool {
+        self.seat.client.as_ref().is_some_and(|client| client.used == (true, false))
+    }
+
+    /// On a rank above 0 of a plan that is split among ranks: runs this rank's part of each run of rank 0's
+    /// instance, until that rank leaves its [`Group`]. Extern tasks are to be supplied first.
+    ///
+    /// ```no_run
+    /// # use tegula_runtime::{Group, Instance, Runtime};
+    /// # fn example(plan: &tegula_runtime::Plan) -> tegula_runtime::Result<()> {
+    /// let group = Group::join()?;
+    /// let mut instance = Instance::new(plan, &Runtime::builder().group(&group).build())?;
+    /// if group.rank() == 0 { instance.run(&[], &mut [])? } else { instance.serve()? }
+    /// group.leave()
+    /// # }
+    /// ```
+    pub fn serve(&mut self) -> Result<()> {
+        split::serve(&self.seat.runner)
     }
 
     /// Limits its runs to a share of each GPU's time, from 0.01 to 1, by resting between submissions.

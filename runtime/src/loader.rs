@@ -112,6 +112,9 @@ impl Loader {
         let on_cpu = self.choose(&program.sections)?;
         let on_gpu = program.sections.iter().find(|section| section.on_gpu && section.isa == on_cpu.isa);
         let schedules = [Some(on_cpu), on_gpu.filter(|_| cfg!(feature = "gpu"))].into_iter().flatten();
+        let parts =
+            program.sections.iter().filter(|section| section.rank.is_some() && section.isa == on_cpu.isa);
+        let (schedules, part_count) = (schedules.chain(parts.clone()), parts.count());
         let schedules =
             schedules.map(|section| Ok((section, file.schedule(&program, section).map_err(refused)?)));
         let schedules = schedules.collect::<Result<Vec<_>>>()?;
@@ -126,18 +129,22 @@ impl Loader {
                 signature: program.signature.clone(),
                 schedule,
                 has_gpu_schedule: on_gpu.is_some() && !section.on_gpu,
+                identity: u64::from(file.checksum()) << 8 | section.isa as u64,
                 _owners: Arc::default(),
             });
         }
         owners.push(bytes);
         let owners = Arc::new(owners);
-        let wrap = |inner, parts| Some(Plan::new(Parts { _owners: owners.clone(), ..parts }, inner));
-        Ok(all.into_iter().rfold(None, wrap).expect("a section was chosen"))
+        all.iter_mut().for_each(|parts| parts._owners = owners.clone());
+        let bare = |parts| Plan::new(parts, None, Vec::new());
+        let split = all.split_off(all.len() - part_count).into_iter().map(bare).collect();
+        let on_gpu = all.drain(1..).next().map(bare);
+        Ok(Plan::new(all.remove(0), on_gpu, split))
     }
 
     fn choose<'a>(&self, sections: &'a [StoredSection<'a>]) -> Result<&'a StoredSection<'a>> {
         let wanted = |section: &&StoredSection| {
-            !section.on_gpu && self.isa.as_ref().is_none_or(|isa| isa == section.isa.name())
+            section.is_plain() && self.isa.as_ref().is_none_or(|isa| isa == section.isa.name())
         };
         let runnable = sections.iter().filter(wanted).filter(|section| cpu::lacks(section.isa).is_empty());
         runnable.max_by_key(|section| section.isa).ok_or_else(|| {
@@ -151,7 +158,7 @@ impl Loader {
                 None => format!(
                     "the plan has no `{}` code; it was built for {}",
                     self.isa.as_deref().unwrap_or("machine"),
-                    sections.iter().filter(|section| !section.on_gpu).map(|section| section.isa.name()).collect::<Vec<_>>().join(", ")
+                    sections.iter().filter(|section| section.is_plain()).map(|section| section.isa.name()).collect::<Vec<_>>().join(", ")
                 ),
             };
             Error::new(ErrorKind::Unsupported, message)

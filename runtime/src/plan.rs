@@ -32,6 +32,8 @@ pub(crate) struct Parts {
     pub schedule: Schedule,
     /// Whether the file has a schedule that uses a GPU, and this is the one that does not.
     pub has_gpu_schedule: bool,
+    /// The same on two ranks if they have loaded the same code from the same plan.
+    pub identity: u64,
     pub code: Mmap,
     pub constants: *const u8,
     pub weights: Vec<*const u8>,
@@ -51,6 +53,8 @@ pub(crate) struct Loaded {
     pub untidy_outputs: Vec<usize>,
     /// The same pipeline with steps on a GPU. This plan, which has none, is its fallback.
     pub on_gpu: Option<Plan>,
+    /// Each rank's part, if the plan is split among several.
+    pub split: Vec<Plan>,
     #[cfg(feature = "gpu")]
     pub programs: crate::gpu::Programs,
     /// What `prepare` made, once it has run.
@@ -107,14 +111,15 @@ impl Plan {
         self.0.parts.isa.name()
     }
 
-    pub(crate) fn new(parts: Parts, on_gpu: Option<Plan>) -> Plan {
+    pub(crate) fn new(parts: Parts, on_gpu: Option<Plan>, split: Vec<Plan>) -> Plan {
         let mut untidy_outputs = untidy_outputs(&parts);
-        untidy_outputs.extend(on_gpu.iter().flat_map(|plan| &plan.0.untidy_outputs));
+        untidy_outputs.extend(on_gpu.iter().chain(split.first()).flat_map(|plan| &plan.0.untidy_outputs));
         Plan(Arc::new(Loaded {
             signature: Signature::of(&parts.signature),
             parts,
             untidy_outputs,
             on_gpu,
+            split,
             #[cfg(feature = "gpu")]
             programs: Default::default(),
             prepared: Mutex::new(None),
@@ -125,6 +130,12 @@ impl Plan {
     #[doc(hidden)]
     pub fn gpu_schedule(&self) -> Option<&Schedule> {
         self.0.on_gpu.as_ref().map(Plan::schedule)
+    }
+
+    /// The schedule that runs unless something is amiss, if that is not the plain one.
+    #[doc(hidden)]
+    pub fn first_choice(&self) -> Option<&Schedule> {
+        self.0.split.first().map(Plan::schedule).or(self.gpu_schedule())
     }
 
     /// What it executes on the CPU alone, for Tegula's own tools.

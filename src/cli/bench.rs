@@ -94,6 +94,9 @@ fn ms(time: Duration) -> f64 {
 pub fn run(args: Args) -> Result<()> {
     let Args { program, execution, .. } = &args;
     let Opened { mut code, signature, inputs, elapsed } = program.open(program.settings())?;
+    if ranks::served(&mut code, program, execution)? {
+        return Ok(());
+    }
     let inputs = inputs.finish(program, &signature, Missing::Random)?;
     let recipe = if let Code::Plan(file) = &code { Some(file.recipe()?) } else { None };
     let mut engine = engine::start(&mut code, inputs, program, execution)?;
@@ -130,7 +133,9 @@ pub fn run(args: Args) -> Result<()> {
         };
         figures.used_gpu = native.instance.used_gpu();
         if let Some(mut planned) = planned {
-            if let Some(fallback) = planned.fallback.take_if(|_| !figures.used_gpu) {
+            if let Some(fallback) =
+                planned.fallback.take_if(|_| !figures.used_gpu && !native.instance.used_servers())
+            {
                 planned = *fallback;
             }
             figures.predicted_ms = planned.schedule.main.block.makespan_ns() as f64 / 1e6;
@@ -180,7 +185,7 @@ fn time_kernels(native: &mut Native, planned: &Planned, budget: Duration) -> Res
         native.run(&mut || false)?;
         let mut events = native.instance.trace();
         // Those of the plan's other schedule are numbered apart.
-        let is_fallback = planned.fallback.is_none() && native.plan.gpu_schedule().is_some();
+        let is_fallback = planned.fallback.is_none() && native.plan.first_choice().is_some();
         events.retain(|event| event.fallback == is_fallback);
         events.sort_by_key(|event| (event.step, event.start));
         for events in events.chunk_by(|a, b| a.step == b.step) {

@@ -112,10 +112,12 @@ impl Native {
         let loading = start.elapsed();
         let inputs = inputs.into_iter().map(|tensor| Ok((Buffer::copy_of(&tensor.bytes)?, tensor.shape)));
         let inputs = inputs.collect::<Result<Vec<_>>>()?;
-        instance.resolve(&bind(&plan, &inputs))?;
-        let outputs = plan.signature().outputs.iter().enumerate().map(|(index, output)| {
-            Buffer::zeroed(instance.output_shape(index).iter().product::<usize>() * output.elem.bytes())
-        });
+        let is_served = !super::ranks::is_server();
+        is_served.then(|| instance.resolve(&bind(&plan, &inputs))).transpose()?;
+        let outputs =
+            plan.signature().outputs.iter().filter(|_| is_served).enumerate().map(|(index, output)| {
+                Buffer::zeroed(instance.output_shape(index).iter().product::<usize>() * output.elem.bytes())
+            });
         let outputs = outputs.collect::<Result<_>>()?;
         Ok(Native {
             plan,
@@ -132,7 +134,7 @@ impl Native {
 
 /// Whether a warning is of something that has just changed, and so is printed at once.
 pub fn is_news(warning: &tegula_runtime::Error) -> bool {
-    warning.kind() == tegula_runtime::ErrorKind::Device
+    matches!(warning.kind(), tegula_runtime::ErrorKind::Device | tegula_runtime::ErrorKind::Rank)
 }
 
 fn bind<'a>(plan: &Plan, inputs: &'a [(Buffer, Vec<usize>)]) -> Vec<Input<'a>> {

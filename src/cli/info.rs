@@ -64,7 +64,7 @@ fn of_source(unit: &Unit) -> Result<Build> {
     for isa in isas {
         build.isas.push(isa::name(isa).to_owned());
         let planned = unit.plan(isa)?;
-        build.gpu |= planned.fallback.is_some();
+        build.gpu |= planned.schedule.uses_gpu(&planned.machine);
         for planned in [&planned].into_iter().chain(planned.fallback.as_deref()) {
             build.arena_bytes = build.arena_bytes.max(planned.schedule.main.arenas.iter().sum());
         }
@@ -82,7 +82,11 @@ fn of_plan(plan: &PlanFile) -> Result<Build> {
     Ok(Build {
         format: Some(file.format),
         target: plan.recipe()?.machine.0,
-        isas: sections.iter().filter(|it| !it.on_gpu).map(|section| section.isa.name().to_owned()).collect(),
+        isas: sections
+            .iter()
+            .filter(|it| it.is_plain())
+            .map(|section| section.isa.name().to_owned())
+            .collect(),
         gpu: sections.iter().any(|section| section.on_gpu),
         arena_bytes: sections.iter().map(|section| section.arena_bytes).max().unwrap_or(0),
         state_bytes: 0,

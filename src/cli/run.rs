@@ -81,6 +81,9 @@ pub fn run(args: Args) -> Result<()> {
         }
     }
     let Opened { mut code, signature, inputs, .. } = program.open(settings)?;
+    if super::ranks::served(&mut code, program, &args.execution)? {
+        return Ok(());
+    }
     let destinations = outputs.destinations(&signature)?;
     let expected =
         outputs.expect.iter().map(|(name, _)| find(&signature, name)).collect::<Result<Vec<_>>>()?;

@@ -86,6 +86,9 @@ pub fn run(mut args: Args) -> Result<()> {
     let mut settings = args.program.settings();
     settings.expose = args.outputs.iter().map(|(name, _)| name.clone()).collect();
     let Opened { mut code, signature, mut inputs, .. } = args.program.open(settings)?;
+    if super::ranks::served(&mut code, &args.program, &args.execution)? {
+        return Ok(());
+    }
     let to_stdout =
         args.outputs.iter().map(|(name, _)| run::find(&signature, name)).collect::<Result<_>>()?;
     let mut sources = inputs.take_sources();

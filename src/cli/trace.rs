@@ -37,7 +37,7 @@ impl Trace {
     /// Starts with the prediction for one run. Its slices are pairs of events, so that every complete
     /// event is something that happened.
     pub fn new(plan: &Plan) -> Trace {
-        let (mut trace, schedule) = (Trace::default(), plan.gpu_schedule().unwrap_or(plan.schedule()));
+        let (mut trace, schedule) = (Trace::default(), plan.first_choice().unwrap_or(plan.schedule()));
         for (is_fallback, schedule) in [(false, schedule), (true, plan.schedule())] {
             let step = |node: &tegula_plan::Node| {
                 Some((

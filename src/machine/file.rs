@@ -220,6 +220,20 @@ impl Reader<'_> {
         let reachable = memory == machine.host() || machine.link(memory, machine.host()).is_some();
         self.require(&table.memory, reachable, format!("no [[link]] joins `{}` to `host`", table.memory))?;
 
+        let rank = table.rank.unwrap_or(0);
+        self.require(
+            &table.name,
+            rank < MOST_DEVICES as u32,
+            format!("`rank` must be below {MOST_DEVICES}"),
+        )?;
+        let owner = machine.devices.values().find(|device| device.memory == memory).map(|device| device.rank);
+        let owner = if memory == machine.host() { 0 } else { owner.unwrap_or(rank) };
+        let apart = format!(
+            "`{}` belongs to rank {owner}, so a device of rank {rank} needs another memory",
+            table.memory
+        );
+        self.require(&table.memory, owner == rank, apart)?;
+
         let mut device = Device::new(&name, &kind, memory);
         device.workers = self.count(&table.workers, 1, "workers")?;
         if let Some(sizes) = &table.cache_bytes {
@@ -259,7 +273,7 @@ impl Reader<'_> {
             features: table.features.clone().unwrap_or_default(),
             limits: table.limits.as_ref().map_or(device.limits, LimitsTable::or_defaults),
             adapter: table.adapter.clone(),
-            rank: table.rank.unwrap_or(0),
+            rank,
             ..device
         })
     }
@@ -353,10 +367,10 @@ mod tests {
 
     #[test]
     fn reads_back_what_it_prints() {
-        let extras = "watts = 45\nlevels = [{ speed = 0.6, watts = 16.0 }]\nrank = 2\nadapter = \"x\"\nlimits.bindings = 4";
+        let extras = "watts = 45\nlevels = [{ speed = 0.6, watts = 16.0 }]\nrank = 0\nadapter = \"x\"\nlimits.bindings = 4";
         let full = parse("m", &format!("{SMALL}{extras}")).unwrap();
         let cpu = &full.devices[full.host_cpu()];
-        assert_eq!((cpu.watts, cpu.levels[0].speed, cpu.rank, cpu.limits.bindings), (Some(45.0), 0.6, 2, 4));
+        assert_eq!((cpu.watts, cpu.levels[0].speed, cpu.rank, cpu.limits.bindings), (Some(45.0), 0.6, 0, 4));
         for machine in builtin::NAMES.iter().map(|name| builtin::named(name).unwrap()).chain([full]) {
             assert_eq!(parse(&machine.name, &print(&machine)).unwrap(), machine);
         }

@@ -108,3 +108,22 @@ fn small_gradients_share_a_bucket_and_their_sums_overlap_the_backward_pass() {
     let last = steps.iter().filter(is_backward).map(|step| time(step, "start_ns")).max().unwrap();
     assert!(time(sums[0], "start_ns") < last, "{schedule:#}");
 }
+
+#[test]
+fn the_scheduler_sends_work_to_a_server_only_where_that_repays_the_link() {
+    let source = "dim TERMS = 2000;
+        pipeline p(x: f32[1000]) -> (y: f32[1000]) { let y[i] = sum[k < TERMS](sin(x[i] * f32(k))); }";
+    let machine = std::fs::read_to_string(super::repository().join("examples/edge_and_server.toml")).unwrap();
+    let folder = Folder::with(&[("p.tg", source), ("m.toml", &machine)]);
+    folder.ok("schedule p.tg --target m.toml").prints("kernel on server").prints("send x").prints("send y");
+    assert!(!folder.ok("schedule p.tg --target m.toml -D TERMS=1").stdout.contains("kernel on server"));
+    folder.ok("run p.tg --target m.toml -i x=random -o y=alone.npy").says("so rank 0 runs the plan alone");
+
+    let edge = "run p.tg --target m.toml --no-fallback -i x=random -o y=split.npy --runs 3 --trace t.json";
+    let Some(_) = folder.job(0, &[edge, "run p.tg --target m.toml"]) else { return };
+    assert_eq!(folder.read("split.npy"), folder.read("alone.npy"));
+    assert!(!String::from_utf8(folder.read("t.json")).unwrap().contains("fallback"));
+
+    folder.write("m.toml", machine.replace("memory = \"far\"", "memory = \"host\""));
+    folder.exits(1, "schedule p.tg --target m.toml").says("`host` belongs to rank 0");
+}

@@ -13,6 +13,7 @@ mod offload;
 mod plans;
 mod ranks;
 mod spans;
+mod split;
 mod state;
 mod streams;
 mod threads;

@@ -29,6 +29,7 @@ fn contents(bytes: &[u8]) -> Contents<'static> {
     let section = |stored: &tegula_plan::StoredSection| Section {
         isa: stored.isa,
         on_gpu: stored.on_gpu,
+        rank: stored.rank,
         schedule: file.schedule(&program, stored).unwrap(),
         code: stored.code.to_vec(),
         constants: stored.constants.to_vec(),

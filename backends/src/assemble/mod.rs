@@ -1,6 +1,7 @@
 //! Puts a schedule and its kernels' machine code into the form that the runtime loads.
 
 mod agree;
+mod parts;
 mod phase;
 mod residence;
 mod signature;
@@ -14,6 +15,7 @@ use tegula_ir::target::Isa;
 use tegula_plan as plan;
 
 pub use agree::agree_on_states;
+pub use parts::parts;
 use phase::{Assembler, Tables};
 pub use signature::{elem, signature, size};
 
@@ -53,6 +55,7 @@ pub fn section(
     let on_gpu = main.actions.iter().any(|action| matches!(action, plan::Action::Dispatch(_)));
     let mut section = plan::Section {
         on_gpu,
+        rank: None,
         isa: match isa {
             Isa::Sse42 => plan::Isa::Sse42,
             Isa::Avx2 => plan::Isa::Avx2,

@@ -261,6 +261,11 @@ impl Schedule {
         });
         found
     }
+
+    /// The highest rank that has a step of a run.
+    pub fn last_rank(&self, machine: &Machine) -> u32 {
+        self.main.block.steps.iter().map(|step| machine.devices[step.device].rank).max().unwrap_or(0)
+    }
 }
 
 impl Block {

@@ -58,6 +58,19 @@ pub fn allowed(task: &Task, machine: &Machine, kernels: Devices) -> DeviceList {
     list
 }
 
+/// Whether a task may go to the rank of `device`. Rank 0 keeps all that steers a run or is inside a branch
+/// or a loop, and each extern call that does not ask for the device, since it may have effects.
+pub fn may_travel(task: &Task, device: &Device, is_outermost: bool) -> bool {
+    let costs = task.attrs.cost.iter().flat_map(|cost| &cost.times).map(|time| &time.0);
+    let mut words = costs.chain(task.attrs.on.iter().map(|on| &on.0));
+    let is_free = match task.action {
+        Action::Run(_) | Action::Copy { .. } => true,
+        Action::Call(_) => !device.is_cpu() || words.any(|word| *word == device.name),
+        _ => false,
+    };
+    device.rank == 0 || is_outermost && is_free
+}
+
 /// The device and the workers for one copy of a `@redundant` task. The copies are dealt to those of
 /// `allowed` that are of the first one's kind, and each device's workers to its copies.
 pub fn seat(replica: Replica, allowed: &DeviceList, machine: &Machine) -> (DeviceId, Range<u32>) {

@@ -8,7 +8,7 @@ use tegula_ir::machine::{DeviceId, Level, MemoryId};
 use tegula_ir::schedule::{Action, Code, Nanos, Role, Run};
 
 use super::cost::{BRANCH_NS, CALL_NS, LONGEST_NS, Load};
-use super::devices::{DeviceList, NO_SOONER, allowed, seat, stated_ns};
+use super::devices::{DeviceList, NO_SOONER, allowed, may_travel, seat, stated_ns};
 use super::place::Placement;
 use super::profile::measured_ns;
 use super::search::Mode;
@@ -226,6 +226,10 @@ impl Planner<'_> {
             Action::Copy { .. } => self.devices_for_copy(task),
             _ => allowed(task, self.machine, self.options.devices),
         };
+        devices.retain(|device| may_travel(task, &self.machine.devices[*device], site.outermost));
+        if devices.is_empty() {
+            devices.push(host);
+        }
         let fits = |device: &mut DeviceId| {
             let mut storages: Vec<_> =
                 task.reads.iter().chain(&task.writes).map(|place| place.storage).collect();

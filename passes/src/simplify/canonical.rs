@@ -76,7 +76,10 @@ impl<'a> Definition<'a> {
         match &func[e] {
             Expr::Load { mode, index, .. } => {
                 let value = from.load(e)?.0;
-                self.views.contains_key(&value).then(|| {
+                let is_flat = |source: ValueId| r.graph.values[source].ty.shape.len() == 1;
+                let is_unfolded =
+                    matches!(*self.views.get(&value)?, View::Reshape(source) if is_flat(source));
+                (!is_unfolded || !self.is_factor(func, e)).then(|| {
                     let index = r.copy_each(from, index);
                     self.load_through(r, value, *mode, &index)
                 })
@@ -105,6 +108,18 @@ impl<'a> Definition<'a> {
             },
             _ => None,
         }
+    }
+
+    /// Whether a load of several axes is a factor in a sum that stays a loop. Later passes know a product
+    /// or a convolution by its subscripts, so those must not be merged.
+    fn is_factor(&self, func: &Func, load: ExprId) -> bool {
+        let Some((unrolled, _)) = &self.unrolled else { return false };
+        let has_it =
+            |term: ExprId| matches!(func[term], Expr::Binary(BinOp::Mul, a, b) if [a, b].contains(&load));
+        let mut sums = func.iter().filter(|(e, _)| !unrolled.contains(e));
+        matches!(&func[load], Expr::Load { index, .. } if index.iter().filter(|&&e| func.as_int(e).is_none()).count() > 1)
+            && sums
+                .any(|(_, sum)| matches!(*sum, Expr::Reduce { op: Reducer::Sum, term, .. } if has_it(term)))
     }
 
     /// One sum for a nest of them around a product, with no binder that makes a single round.

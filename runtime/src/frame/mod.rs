@@ -20,8 +20,9 @@ use crate::call::{Call, Declined, Task};
 use crate::cpu::Kernel;
 use crate::error::{Error, ErrorKind, Result};
 use crate::executor::Work;
-use crate::gpu::{Journal, Offload};
-use crate::group::tasks::is_collective;
+use crate::gpu::Offload;
+use crate::group::tasks::{is_collective, is_transfer};
+use crate::journal::Journal;
 use crate::memory::Pages;
 use crate::plan::{Plan, Stage};
 use crate::stream::Pass;
@@ -194,7 +195,9 @@ impl Frame {
     /// Says whether that supplied a task which it lacked.
     pub fn copy_options(&mut self, other: &Frame) -> bool {
         let mut gained = false;
-        for (task, name) in self.tasks.iter_mut().zip(&self.plan.schedule().tasks) {
+        for (task, name) in
+            self.tasks.iter_mut().zip(&self.plan.schedule().tasks).filter(|(_, name)| !is_transfer(name))
+        {
             let had = std::mem::replace(task, other.supplied(name));
             gained |= had.is_none() && task.is_some();
         }
@@ -245,11 +248,17 @@ impl Frame {
         }
     }
 
+    /// An extern task without which it cannot run.
+    #[inline]
+    pub fn lacks(&self) -> Option<&str> {
+        let task = self.required.iter().find(|&&task| self.tasks[task as usize].is_none())?;
+        Some(&self.plan.schedule().tasks[*task as usize])
+    }
+
     /// Gets ready for a run. While `sampling`, it times each node.
     #[inline]
     pub fn begin(&mut self, sampling: bool) -> Result<()> {
-        if let Some(&task) = self.required.iter().find(|&&task| self.tasks[task as usize].is_none()) {
-            let name = &self.plan.schedule().tasks[task as usize];
+        if let Some(name) = self.lacks() {
             let message =
                 format!("extern task `{name}` has no body, and the application has not supplied it");
             return Err(Error::new(ErrorKind::Extern, message));

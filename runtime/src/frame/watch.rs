@@ -146,7 +146,6 @@ impl Watch {
         (nanoseconds.into_inner(), pieces.into_inner())
     }
 
-    #[cfg(feature = "gpu")]
     pub fn started(&self) -> Option<Instant> {
         self.started
     }
@@ -278,7 +277,7 @@ impl Frame {
             step: self.phase().nodes[node as usize].step.unwrap_or_default(),
             name: self.phase().nodes[node as usize].name.clone(),
             device: self.device_of(node, supplied),
-            fallback: self.plan.0.parts.has_gpu_schedule,
+            fallback: self.plan.0.parts.has_gpu_schedule || !self.plan.0.split.is_empty(),
             worker,
             start: time.start,
             end: time.end,

@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use tegula_plan::{NodeId, Operands, Swap};
+use tegula_plan::{NodeId, Swap};
 
 use crate::binding::Binding;
 use crate::devices::{Choice, GpuOptions};
@@ -28,7 +28,6 @@ pub(crate) enum Never {}
 
 pub(crate) type Lent<'a> = Never;
 pub(crate) type Offload = Never;
-pub(crate) type Journal = Never;
 
 impl Never {
     pub fn act(&self, _: &Frame, _: NodeId) -> Result<()> {
@@ -48,21 +47,6 @@ impl Never {
     }
 
     pub fn times(&self) -> Vec<(NodeId, Range<Duration>)> {
-        match *self {}
-    }
-
-    pub fn decide(&self, _: NodeId, _: i32) -> i32 {
-        match *self {}
-    }
-
-    pub fn call(
-        &self,
-        _: &Frame,
-        _: NodeId,
-        _: &Operands,
-        _: Option<NodeId>,
-        _: impl FnOnce() -> NodeId,
-    ) -> NodeId {
         match *self {}
     }
 }

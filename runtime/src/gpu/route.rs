@@ -7,21 +7,22 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use tegula_plan::{BufferId, Home};
+use tegula_plan::Home;
 
 use super::commands::Cap;
-use super::journal::Journal;
 use super::lend::Loan;
 use super::offload::Offload;
-use super::race::Race;
 use super::{failure, lock};
-use crate::binding::{Binding, complete};
+use crate::binding::Binding;
 use crate::devices::Choice;
 use crate::error::{Error, ErrorKind, Result};
 use crate::frame::Event;
+use crate::journal::Journal;
 use crate::plan::Stage;
+use crate::race::Race;
 use crate::runner::Runner;
 use crate::tensor::{Input, Output};
+use crate::twin::Twin;
 
 /// After a second failure in a row a GPU is left alone for this long, which then doubles up to a limit.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
@@ -29,10 +30,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 /// The GPU's schedule, beside a runner of the CPU's that holds all options and addresses.
 pub(crate) struct Route {
-    runner: Runner,
-    /// Each buffer of an input, an output or a state: in the GPU's schedule, and in the CPU's.
-    links: Vec<(BufferId, BufferId)>,
-    dims: Vec<i64>,
+    twin: Twin,
     journal: Option<Box<Journal>>,
     cap: Option<Arc<Cap>>,
     shared: Arc<Mutex<Record>>,
@@ -62,17 +60,8 @@ impl Route {
         let Some(plan) = fallback.0.on_gpu.as_ref().filter(|_| options.choice != Choice::Cpu) else {
             return Ok(None);
         };
-        let link = |(id, buffer): (BufferId, &tegula_plan::Buffer)| match buffer.home {
-            Home::Input(_) | Home::Output(_) | Home::State(_) | Home::NextState(_) => Some((
-                id,
-                fallback.schedule().buffers.iter().position(|other| other.home == buffer.home)? as BufferId,
-            )),
-            _ => None,
-        };
         let mut route = Box::new(Route {
-            runner: Runner::new(plan, Stage::Main, plan.prepared(runtime)?, runtime)?,
-            links: (0..).zip(&plan.schedule().buffers).filter_map(link).collect(),
-            dims: vec![0; plan.schedule().dims.len()],
+            twin: Twin::new(Runner::new(plan, Stage::Main, plan.prepared(runtime)?, runtime)?, cpu),
             journal: Journal::new(plan.phase(Stage::Main), fallback.phase(Stage::Main)),
             cap: like.and_then(|like| like.cap.clone()),
             shared: like.map(|like| like.shared.clone()).unwrap_or_default(),
@@ -92,7 +81,7 @@ impl Route {
     }
 
     pub fn trace(&self, cpu: &Runner) -> Vec<Event> {
-        let mut events = if self.used.0 { self.runner.frame.trace() } else { Vec::new() };
+        let mut events = if self.used.0 { self.twin.runner.frame.trace() } else { Vec::new() };
         events.extend(if self.used.1 { cpu.frame.trace() } else { Vec::new() });
         events
     }
@@ -105,7 +94,7 @@ impl Route {
         if falls_back && is_paused {
             return Ok(false);
         }
-        match connect(&mut self.runner) {
+        match connect(&mut self.twin.runner) {
             Ok(()) => Ok(true),
             Err(error) if falls_back => {
                 self.note_failure(error);
@@ -117,7 +106,7 @@ impl Route {
 
     /// Tells the application of the first failure in a row, and lets go of all that is on the GPUs.
     fn note_failure(&mut self, error: Error) {
-        self.runner.frame.offload = None;
+        self.twin.runner.frame.offload = None;
         let record = &mut *lock(&self.shared);
         match record.failures.checked_sub(1) {
             None => record.news = Some(failure(format!("{error}, so the CPU runs the plan"))),
@@ -127,7 +116,7 @@ impl Route {
             }
         }
         record.failures = record.failures.saturating_add(1);
-        record.given_up = self.runner.runtime().gpus().are_gone();
+        record.given_up = self.twin.runner.runtime().gpus().are_gone();
     }
 
     /// Does the run that `cpu` is ready for, by either schedule, and leaves its warnings there.
@@ -152,7 +141,7 @@ impl Route {
         let bytes: usize = binding.inputs.iter().chain(&binding.outputs).map(|slot| slot.bytes).sum();
         let race = (options.fastest && falls_back).then_some((usize::BITS - bytes.leading_zeros()) as usize);
         let is_picked =
-            race.is_none_or(|race| lock(&route.shared).races.get(race).is_none_or(Race::picks_gpu));
+            race.is_none_or(|race| lock(&route.shared).races.get(race).is_none_or(Race::picks_other));
 
         cpu.warnings_mut().clear();
         route.used = (false, false);
@@ -187,13 +176,7 @@ impl Route {
         loans: &[Loan],
         falls_back: bool,
     ) -> Result<()> {
-        let (gpu, plan) = (&mut self.runner, cpu.frame.plan());
-        let given = plan.0.parts.signature.dims.len();
-        self.dims[..given].copy_from_slice(&binding.dims[..given]);
-        complete(&gpu.frame.plan().schedule().dims, &mut self.dims);
-        gpu.set_dims(&self.dims);
-        gpu.copy_options(cpu);
-        self.links.iter().for_each(|&(own, other)| gpu.frame.set_address(own, cpu.frame.start_of(other)));
+        let gpu = self.twin.follow(cpu, binding);
         gpu.set_pass(cpu.frame.watch.pass.take());
         gpu.frame.watch.pass.iter_mut().for_each(|pass| pass.start_on(true));
         gpu.frame.starts_again = falls_back;
@@ -209,7 +192,7 @@ impl Route {
         let outcome = match outcome {
             Err(error) if falls_back && error.kind() == ErrorKind::Device => {
                 self.used.1 = true;
-                cpu.frame.watch.resumes = self.runner.frame.watch.started();
+                cpu.frame.watch.resumes = self.twin.runner.frame.watch.started();
                 self.note_failure(error);
                 cpu.frame.watch.pass.iter_mut().for_each(|pass| pass.start_on(false));
                 cpu.frame.journal = self.journal.take();

@@ -5,10 +5,12 @@
 //! | `post` | sends and sorts messages, and knows which ranks have left |
 //! | `collective`, `sum` | `allreduce` and `allgather`, as messages |
 //! | `tasks` | the calls that a plan makes for those |
+//! | `split` | one pipeline among several ranks |
 //! | `threads` | a transport within one process |
 
 mod collective;
 mod post;
+pub(crate) mod split;
 mod sum;
 pub(crate) mod tasks;
 mod threads;
@@ -63,6 +65,8 @@ struct Shared {
 struct State {
     post: Post,
     collectives: Collectives,
+    /// Whether an instance of a split plan has the other ranks as its servers.
+    has_client: bool,
 }
 
 type Outcome<T = ()> = std::result::Result<T, String>;
@@ -107,7 +111,11 @@ impl Group {
 
     fn new(transport: Box<dyn Transport>) -> Group {
         let (rank, ranks) = (transport.rank(), transport.ranks());
-        let state = Mutex::new(State { post: Post::new(transport), collectives: Collectives::default() });
+        let state = Mutex::new(State {
+            post: Post::new(transport),
+            collectives: Collectives::default(),
+            has_client: false,
+        });
         Group(Arc::new(Shared { rank, ranks, state, busy: Condvar::new() }))
     }
 

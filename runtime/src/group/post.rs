@@ -16,6 +16,11 @@ pub enum Kind {
     Part,
     /// The sum of every rank's part in one share.
     Total,
+    /// Those of a split plan.
+    Begin,
+    Datum,
+    Stop,
+    Done,
     /// The last message of a rank that is done.
     Farewell,
     /// The last of one that has failed, with the cause.
@@ -86,7 +91,9 @@ impl Post {
     pub fn write(&mut self, topic: Topic, check: u64, bytes: usize, fill: impl FnOnce(&mut [u8])) -> Letter {
         let mut message = room(&mut self.spare, HEADER + bytes.div_ceil(8));
         message[..HEADER].copy_from_slice(&[topic.kind as u64, topic.number, check]);
-        fill(&mut bytemuck::cast_slice_mut(&mut message[HEADER..])[..bytes]);
+        let (contents, padding) = bytemuck::cast_slice_mut(&mut message[HEADER..]).split_at_mut(bytes);
+        fill(contents);
+        padding.fill(0);
         self.hold(message)
     }
 
@@ -127,6 +134,15 @@ impl Post {
 
     pub fn has(&self, from: usize, topic: Topic) -> bool {
         self.arrived.contains_key(&(from, topic.kind as u64, topic.number))
+    }
+
+    pub fn peek(&self, from: usize, topic: Topic) -> Option<&Letter> {
+        self.arrived.get(&(from, topic.kind as u64, topic.number))
+    }
+
+    /// Drops the messages of a split plan that have lower numbers.
+    pub fn discard_before(&mut self, number: u64) {
+        self.arrived.retain(|&(_, kind, own), _| own >= number || kind < Kind::Begin as u64);
     }
 
     pub fn take(&mut self, from: usize, topic: Topic) -> Option<Letter> {

@@ -9,11 +9,19 @@ use crate::error::TaskError;
 use crate::runner::Runner;
 
 const PREFIX: &str = "collective.";
+/// The other rank's number follows each of these.
+pub const SEND: &str = "collective.send.";
+pub const RECEIVE: &str = "collective.receive.";
 
 type Done = Result<(), TaskError>;
 
 pub fn is_collective(task: &str) -> bool {
     task.starts_with(PREFIX)
+}
+
+/// Whether a task is one end of a transfer in a split plan.
+pub fn is_transfer(task: &str) -> bool {
+    task.starts_with(SEND) || task.starts_with(RECEIVE)
 }
 
 /// Gives a runner the tasks that its plan needs, and then the group if it has messages to exchange.

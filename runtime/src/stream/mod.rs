@@ -137,8 +137,9 @@ impl Instance {
         process: impl Fn(T, &mut Turn) -> Result<U, E> + Sync,
         deliver: impl FnMut(U) -> Result<(), E> + Send,
     ) -> Result<(), E> {
-        // Collectives are matched by their order, which frames that overlap would not keep.
-        let in_flight = if self.seat.group.is_some() { 1 } else { in_flight.max(1) };
+        // Messages are matched by their order, which frames that overlap would not keep.
+        let in_flight =
+            if self.seat.group.is_some() || self.seat.client.is_some() { 1 } else { in_flight.max(1) };
         let mut seats = (0..in_flight).map(|_| self.seat.duplicate()).collect::<Result<Vec<_>>>()?;
         let order = Arc::new(Order::new(self.plan()));
         seats.iter_mut().for_each(|seat| seat.runner.set_pass(Some(Pass::new(order.clone()))));

@@ -2,15 +2,14 @@
 //! CPU's schedule it follows these, so that no task is called twice and none in the other branch.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tegula_plan::{Action, NodeId, Operands, Phase};
 
-use super::lock;
 use crate::frame::Frame;
 
 pub(crate) struct Journal {
-    /// For each node of the GPU's schedule and of the CPU's, its log if it is or holds a call.
+    /// For each node of the first schedule and of the CPU's, its log if it is or holds a call.
     keys: [Vec<Option<usize>>; 2],
     logs: Vec<Mutex<Log>>,
     replaying: bool,
@@ -30,12 +29,16 @@ impl Log {
     }
 }
 
+fn lock(log: &Mutex<Log>) -> MutexGuard<'_, Log> {
+    log.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
 impl Journal {
     /// None is needed without a call. A node is known, in either schedule, by its depth and the first
     /// of its calls in the source.
-    pub(super) fn new(on_gpu: &Phase, on_cpu: &Phase) -> Option<Box<Journal>> {
+    pub fn new(first: &Phase, on_cpu: &Phase) -> Option<Box<Journal>> {
         let mut known = HashMap::new();
-        let keys = [on_gpu, on_cpu].map(|phase| {
+        let keys = [first, on_cpu].map(|phase| {
             let mut depth = 0;
             let key = |(node, action): (NodeId, &Action)| {
                 depth += i32::from(*action == Action::Begin) - i32::from(action.ends_block());
@@ -48,8 +51,8 @@ impl Journal {
         (!known.is_empty()).then(|| Box::new(Journal { keys, logs, replaying: false }))
     }
 
-    /// Gets ready for a run on the GPU's schedule.
-    pub(super) fn clear(&mut self) {
+    /// Gets ready for a run on the first schedule, which uses a GPU or other ranks.
+    pub fn clear(&mut self) {
         self.replaying = false;
         for mut log in self.logs.iter().map(lock) {
             log.bytes.clear();
@@ -58,7 +61,7 @@ impl Journal {
     }
 
     /// Gets ready for the same run on the CPU's.
-    pub(super) fn rewind(&mut self) {
+    pub fn rewind(&mut self) {
         self.replaying = true;
     }
 

@@ -7,33 +7,34 @@ const TRIALS: usize = 3;
 /// The slower is tried again once the faster has run for this many times its time, so it costs 1%.
 const RETRIAL: u32 = 100;
 
-/// For runs whose arguments are of about one size. Index 1 is the GPU's schedule.
+/// For runs whose arguments are of about one size. Index 0 is the CPU's schedule, and 1 the other, which
+/// uses a GPU or other ranks.
 #[derive(Clone, Default)]
-pub(super) struct Race {
+pub(crate) struct Race {
     times: [Vec<Duration>; 2],
     since_retrial: Duration,
 }
 
 impl Race {
-    /// Whether the GPU leads, and the other's time.
+    /// Whether the other leads, and the slower one's time.
     fn standing(&self) -> (bool, Duration) {
-        let [cpu, gpu] = self.times.each_ref().map(|times| times.iter().copied().min().unwrap_or_default());
-        (gpu <= cpu, gpu.max(cpu))
+        let [cpu, other] = self.times.each_ref().map(|times| times.iter().copied().min().unwrap_or_default());
+        (other <= cpu, other.max(cpu))
     }
 
-    pub fn picks_gpu(&self) -> bool {
-        let [cpu, gpu] = self.times.each_ref().map(Vec::len);
-        if cpu.min(gpu) < TRIALS {
-            return gpu <= cpu;
+    pub fn picks_other(&self) -> bool {
+        let [cpu, other] = self.times.each_ref().map(Vec::len);
+        if cpu.min(other) < TRIALS {
+            return other <= cpu;
         }
-        let (gpu_leads, slower) = self.standing();
-        gpu_leads != (self.since_retrial >= slower * RETRIAL)
+        let (other_leads, slower) = self.standing();
+        other_leads != (self.since_retrial >= slower * RETRIAL)
     }
 
-    pub fn learn(&mut self, on_gpu: bool, time: Duration) {
+    pub fn learn(&mut self, on_other: bool, time: Duration) {
         self.since_retrial =
-            if on_gpu == self.standing().0 { self.since_retrial + time } else { Duration::ZERO };
-        let times = &mut self.times[usize::from(on_gpu)];
+            if on_other == self.standing().0 { self.since_retrial + time } else { Duration::ZERO };
+        let times = &mut self.times[usize::from(on_other)];
         if times.len() == TRIALS {
             times.remove(0);
         }
@@ -48,7 +49,7 @@ mod tests {
     /// How many of 2,000 runs go to the GPU, when the CPU and the GPU take these times.
     fn gpu_runs(race: &mut Race, milliseconds: [u64; 2]) -> usize {
         let mut run = |_: &u32| {
-            let on_gpu = race.picks_gpu();
+            let on_gpu = race.picks_other();
             race.learn(on_gpu, Duration::from_millis(milliseconds[usize::from(on_gpu)]));
             on_gpu
         };
