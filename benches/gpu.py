@@ -43,7 +43,9 @@ def check(args: argparse.Namespace, workload: str) -> None:
         output_of(*peers, "data", args.data, workload)
     with tempfile.TemporaryDirectory() as outputs:
         inputs = args.data / workload / "in"
-        output_of(args.tg, "run", plain(workload), *ON_GPU, f"--in-dir={inputs}", f"--out-dir={outputs}")
+        output_of(
+            args.tg, "run", plain(workload), *ON_GPU, f"--in-dir={inputs}", f"--out-dir={outputs}"
+        )
         output_of(*peers, "check", args.data, workload, outputs)
 
 
@@ -80,7 +82,16 @@ def measure(args: argparse.Namespace, workload: str, gpu: Row) -> Row:
         slack = 2 * max(1.0, args.scale)
         expected += [f"--atol={tolerance.atol * slack}", f"--rtol={tolerance.rtol * slack}"]
         trace = folder / "trace.json"
-        output_of(args.tg, "run", *program, *inputs, *expected, *ON_GPU, f"--runs={args.runs}", f"--trace={trace}")
+        output_of(
+            args.tg,
+            "run",
+            *program,
+            *inputs,
+            *expected,
+            *ON_GPU,
+            f"--runs={args.runs}",
+            f"--trace={trace}",
+        )
         ms = kernel_ms(trace, schedule)
 
     kernels = sum(step["kind"] == "kernel" for step in schedule["steps"])
@@ -91,9 +102,18 @@ def measure(args: argparse.Namespace, workload: str, gpu: Row) -> Row:
         target = MATMUL_TARGET if workload == "matmul" else None
         row |= {"rate": rate, "unit": "GFLOP/s", "of_limit": rate / gpu["gflops"], "target": target}
     else:
-        moved = sum(buffer["bytes"] for buffer in schedule["buffers"] if buffer["role"] in ("input", "output"))
+        moved = sum(
+            buffer["bytes"]
+            for buffer in schedule["buffers"]
+            if buffer["role"] in ("input", "output")
+        )
         rate = moved / ms / 1e6
-        row |= {"rate": rate, "unit": "GB/s", "of_limit": rate / gpu["gb_per_s"], "target": BANDWIDTH_TARGET}
+        row |= {
+            "rate": rate,
+            "unit": "GB/s",
+            "of_limit": rate / gpu["gb_per_s"],
+            "target": BANDWIDTH_TARGET,
+        }
     return row | {"cublas_ms": cublas_ms(dims, args.runs) if workload == "matmul" else None}
 
 
@@ -117,11 +137,17 @@ def cublas_ms(dims: Dims, runs: int) -> float | None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"of {', '.join(SIZES)}")
-    parser.add_argument("--scale", type=float, default=4, help="times the usual size, for the timed runs")
+    parser.add_argument(
+        "--scale", type=float, default=4, help="times the usual size, for the timed runs"
+    )
     parser.add_argument("--runs", type=int, default=20)
-    parser.add_argument("--data", type=Path, default=TARGET / "bench-data", help="where the inputs are kept")
+    parser.add_argument(
+        "--data", type=Path, default=TARGET / "bench-data", help="where the inputs are kept"
+    )
     parser.add_argument("--tg", type=Path, help="the program to use, in place of a release build")
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()

@@ -24,7 +24,7 @@ fn ran(folder: &Folder) -> Vec<Value> {
     events.filter(|event| event["ph"] == "X").map(|event| event["args"].clone()).collect()
 }
 
-fn used(folder: &Folder, device: &str) -> bool {
+pub fn used(folder: &Folder, device: &str) -> bool {
     ran(folder).iter().any(|args| args["device"] == device)
 }
 

@@ -24,15 +24,17 @@ fn run(name: &str, tolerance: &str) -> Folder {
     folder.ok(&format!("{command} --out-dir compiled"));
 
     if !tolerance.is_empty() {
-        let outputs = fs::read_dir(folder.path("compiled")).unwrap().map(|entry| entry.unwrap().path());
-        let names: Vec<String> =
-            outputs.map(|path| path.file_stem().unwrap().display().to_string()).collect();
-        let expect: Vec<String> =
-            names.iter().map(|name| format!("--expect {name}=compiled/{name}.npy")).collect();
         let inputs = command.split(" -o ").next().unwrap();
-        folder.ok(&format!("{inputs} --interpret {} {tolerance}", expect.join(" ")));
+        folder.ok(&format!("{inputs} --interpret {} {tolerance}", expecting(&folder, "compiled")));
     }
     folder
+}
+
+/// The options that compare each output with its file in `directory`.
+fn expecting(folder: &Folder, directory: &str) -> String {
+    let outputs = fs::read_dir(folder.path(directory)).unwrap().map(|entry| entry.unwrap().path());
+    let names = outputs.map(|path| path.file_stem().unwrap().display().to_string());
+    names.map(|name| format!("--expect {name}={directory}/{name}.npy")).collect::<Vec<_>>().join(" ")
 }
 
 fn grey(folder: &Folder, name: &str) -> image::GrayImage {
@@ -221,4 +223,40 @@ fn neighbours_are_summed_row_by_row() {
     let inputs = "-i starts=starts.csv -i neighbours=to.csv -i features=features.csv";
     folder.ok(&format!("run examples/neighbours.tg {inputs} -o sums=sums.csv"));
     assert_eq!(folder.numbers("sums.csv"), [210.0, 420.0, 0.0, 0.0, 1.0, 2.0]);
+}
+
+#[test]
+fn the_examples_agree_with_the_interpreter_on_a_gpu() {
+    let examples = [
+        ("attention", "-D T=24 -D HEADS=2 -i q=random -i k=random -i v=random"),
+        ("cholesky", "-D TILES=2 -D B=12 -i points=random"),
+        (
+            "driving",
+            "-D H=64 -D W=128 -D POINTS=9000 --target vehicle -i camera=random -i lidar=random -i speed=12",
+        ),
+        ("edges", "-D H=45 -D W=70 -i img=random"),
+        ("equalize", "-D H=90 -D W=70 -i img=random"),
+        ("heat", "-D N=12 -i tolerance=1e-3"),
+        ("life", "-D N=24 --runs 10"),
+        ("mandelbrot", "-D H=30 -D W=40 -D STEPS=12 -i zoom=1"),
+        ("neighbours", "-D NODES=50 -D EDGES=200 -i starts=random -i neighbours=random -i features=random"),
+        ("scene", "-D H=27 -D W=48"),
+        ("smooth", "-i series=examples/readings.csv -i keep=0.6"),
+    ];
+    for (name, options) in examples.into_iter().filter(|_| crate::gpu::is_present()) {
+        let (folder, command) = (with_examples(), format!("run examples/{name}.tg {options}"));
+        folder.ok(&format!("{command} --interpret --out-dir expected"));
+        let on_gpu = format!("{command} --device gpu --no-fallback --trace t.json");
+        if name == "scene" {
+            // A ray that grazes an outline may fall on either side of it.
+            folder.ok(&format!("{command} --interpret -o picture=expected.png"));
+            folder.ok(&format!("{on_gpu} -o picture=found.png"));
+            let (found, expected) = (grey(&folder, "found.png"), grey(&folder, "expected.png"));
+            let different = found.iter().zip(expected.iter()).filter(|(a, b)| a.abs_diff(**b) > 1).count();
+            assert!(different < found.len() / 200, "{different} pixels differ");
+        } else {
+            folder.ok(&format!("{on_gpu} {} --rtol 1e-4 --atol 1e-5", expecting(&folder, "expected")));
+        }
+        assert!(crate::devices::used(&folder, "gpu"), "{name}");
+    }
 }

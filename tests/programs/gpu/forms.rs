@@ -128,6 +128,20 @@ fn a_convolution_is_a_contraction() {
 }
 
 #[test]
+fn a_grouped_convolution_is_a_batch_of_contractions() {
+    let text = |each: i32| {
+        format!(
+            "pipeline p(x: f32[12, 9, 11], w: f32[24, {each}, 3, 3]) -> (y: f32[24, 9, 11]) {{
+                let y[m, i, j] = sum[c, v, u](x.zero[m / (2 * {each}) * {each} + c, i + v - 1, j + u - 1] * w[m, c, v, u]);
+            }}"
+        )
+    };
+    assert!(matches!(&forms(&text(4))[..], [Form::Contraction(form), _] if form.batch == [0]));
+    agrees_on(&[Setting::Gpu], &text(4), 0.0);
+    agrees_on(&[Setting::Gpu], &text(1), 0.0);
+}
+
+#[test]
 fn a_scan_is_parallel_where_its_grouping_cannot_matter() {
     let text = "dim N <= 9001; pipeline p(x: i32[2, N], k: u8[N]) -> (total: i32[2, N], peak: u8[N]) {
         let total[r, i] = scan[i](acc = r; acc + x[r, i]);

@@ -2,6 +2,7 @@
 //! keep the GPU busy. One for which that fails goes to the CPU, with the reason.
 
 mod bindings;
+mod groups;
 mod reductions;
 
 use std::sync::Arc;
@@ -47,6 +48,9 @@ fn parts(graph: &mut Graph, node: Node, gpu: &Gpu) -> Result<Vec<Node>, Obstacle
 /// Simpler nodes that stand for `node`, unless it is right as it is.
 fn cut(graph: &mut Graph, node: &Node, gpu: &Gpu) -> Result<Option<Vec<Node>>, Obstacle> {
     let facts = Facts::of_node(graph, node);
+    if let Some(parts) = groups::cut_groups(graph, node, &facts) {
+        return Ok(Some(parts));
+    }
     let (loops, is_map) = (Loops::of(graph, node, &facts), matches!(node.op, Op::Map(_)));
     if is_map && let Some(parts) = reductions::parallelise(graph, node, &facts, &loops, gpu) {
         return Ok(Some(parts));
