@@ -15,7 +15,7 @@ const TALLY: (&str, &str) = (
      }",
 );
 const THRICE: &str = "tally.tg -i x=x.csv --runs 3";
-const RESULT: &str = "[12, 18,  6]";
+const RESULT: &str = "[12 18  6]";
 
 /// The `args` of a trace's complete events.
 fn ran(folder: &Folder) -> Vec<Value> {
