@@ -19,4 +19,4 @@ pub use read::{Error, File, Program, StoredSection};
 pub use schedule::*;
 pub use signature::{Elem, Extern, Signature, Tensor};
 pub use size::{Dim, DimDef, DimOp, Size};
-pub use write::{Contents, Section, WeightData, Written, write, write_borrowing};
+pub use write::{Contents, Section, WeightData, Written, encode_gpu_kernels, write, write_borrowing};

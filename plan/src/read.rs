@@ -146,6 +146,15 @@ impl<'a> File<'a> {
     }
 }
 
+impl Schedule {
+    /// The kernels that its dispatches run, with every index in them in range.
+    pub fn gpu_kernels(&self) -> Result<Vec<crate::gpu::Kernel>, Error> {
+        let kernels: Vec<_> = if self.gpu_code.is_empty() { Vec::new() } else { decode(&self.gpu_code)? };
+        validate::gpu_kernels(self, &kernels).map_err(Error::Malformed)?;
+        Ok(kernels)
+    }
+}
+
 fn array<const N: usize>(header: &[u8], at: usize) -> [u8; N] {
     std::array::from_fn(|i| header[at + i])
 }

@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::gpu;
 use crate::signature::Elem;
 use crate::size::{Dim, Size};
 
@@ -368,7 +367,8 @@ pub struct Schedule {
     /// The names of the extern tasks that it calls.
     pub tasks: Vec<String>,
     pub messages: Vec<String>,
-    pub gpu_kernels: Vec<gpu::Kernel>,
+    /// [`Schedule::gpu_kernels`], encoded apart so that a runtime with no GPU needs no code to read them.
+    pub gpu_code: Vec<u8>,
     pub prepared_bytes: u64,
     /// Run once per loaded plan.
     pub prepare: Phase,

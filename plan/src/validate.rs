@@ -95,7 +95,7 @@ pub(crate) fn schedule(
             }
         }
     }
-    require(section.on_gpu || schedule.gpu_kernels.is_empty(), "a CPU's schedule has GPU kernels")?;
+    require(section.on_gpu || schedule.gpu_code.is_empty(), "a CPU's schedule has GPU kernels")?;
     let code_bytes = section.code.len() as u64;
     [&schedule.prepare, &schedule.init, &schedule.main].into_iter().try_for_each(|phase| {
         let checker = PhaseChecker { schedule, phase, code_bytes };
@@ -104,6 +104,15 @@ pub(crate) fn schedule(
             .actions
             .iter()
             .try_for_each(|action| checker.operands(action).and_then(|()| checker.homes(action)))
+    })
+}
+
+pub(crate) fn gpu_kernels(schedule: &Schedule, kernels: &[gpu::Kernel]) -> Checked {
+    schedule.main.actions.iter().try_for_each(|action| match action {
+        Action::Dispatch(launch) => {
+            gpu_kernel(entry(kernels, launch.kernel)?, launch.buffers.len(), &schedule.dims)
+        }
+        _ => Ok(()),
     })
 }
 
@@ -216,8 +225,8 @@ impl PhaseChecker<'_> {
         require(on_host.iter().all(is_on_host), "a step on the host uses a GPU's memory")
     }
 
-    fn launch(&self, Launch { kernel, buffers, args, .. }: &Launch) -> Checked {
-        gpu_kernel(entry(&self.schedule.gpu_kernels, *kernel)?, buffers.len(), &self.schedule.dims)?;
+    fn launch(&self, Launch { buffers, args, .. }: &Launch) -> Checked {
+        require(!self.schedule.gpu_code.is_empty(), "a schedule with no GPU kernels runs one")?;
         (0..).zip(buffers).try_for_each(|(slot, view)| {
             if slot < *args { self.read(view).map(drop) } else { self.write(view) }
         })

@@ -153,6 +153,11 @@ fn append(file: &mut Vec<u8>, bytes: &[u8]) -> Span {
     Span { offset, bytes: bytes.len() as u64 }
 }
 
+/// For [`Schedule::gpu_code`].
+pub fn encode_gpu_kernels(kernels: &[crate::gpu::Kernel]) -> Vec<u8> {
+    encode(&kernels)
+}
+
 fn encode(value: &impl Serialize) -> Vec<u8> {
     postcard::to_allocvec(value).expect("every sequence in a plan knows its length")
 }

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::outlined::Outlined;
+
 /// The result of anything here that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -54,7 +56,7 @@ pub enum ErrorKind {
 /// assert!(error.to_string().contains("not a Tegula plan"));
 /// ```
 #[derive(Debug)]
-pub struct Error(Box<Details>);
+pub struct Error(Outlined<Box<Details>>);
 
 #[derive(Debug)]
 struct Details {
@@ -66,7 +68,7 @@ struct Details {
 impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Error {
-        Error(Box::new(Details { kind, message: message.into(), source: None }))
+        Error(Box::new(Details { kind, message: message.into(), source: None }).into())
     }
 
     #[cold]

@@ -1,7 +1,7 @@
 //! One user of a plan.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use tegula_plan::{DimDef, Home};
@@ -13,8 +13,8 @@ use crate::cancel::CancelToken;
 use crate::error::{Error, Result, TaskError};
 use crate::frame::{Event, Flip};
 use crate::gpu::Route;
-use crate::group::split::{self, Client};
-use crate::group::{self, Group};
+use crate::group::split::{self, Lead};
+use crate::group::{self, tasks::Ranks};
 use crate::plan::{Plan, Stage};
 use crate::runner::Runner;
 use crate::runtime::Runtime;
@@ -53,8 +53,10 @@ pub(crate) struct Seat {
     pub staging: Staging,
     route: Option<Box<Route>>,
     /// The ranks that its runs exchange messages with.
-    pub group: Option<Group>,
-    pub client: Option<Box<Client>>,
+    pub group: Option<Arc<dyn Ranks>>,
+    pub client: Option<Box<dyn Lead>>,
+    /// What the next run of any of the instance's seats is to warn of.
+    news: Option<Arc<Mutex<Option<Error>>>>,
     /// Each buffer that holds an input or an output.
     ports: Vec<(u32, Home)>,
 }
@@ -63,12 +65,14 @@ impl Seat {
     fn new(plan: &Plan, runtime: &Runtime, like: Option<&Seat>) -> Result<Seat> {
         let mut runner = Runner::new(plan, Stage::Main, plan.prepared(runtime)?, runtime)?;
         let homes = (0..).zip(plan.schedule().buffers.iter().map(|buffer| buffer.home));
+        let mut news = None;
         Ok(Seat {
             binding: Binding::new(plan),
             staging: Staging::default(),
             group: group::tasks::supply(&mut runner),
-            route: Route::new(&runner, like.and_then(|like| like.route.as_deref()))?,
-            client: Client::new(&runner, like.and_then(|like| like.client.as_deref()))?,
+            route: Route::new(&runner, like.and_then(|like| like.route.as_deref()), &mut news)?,
+            client: split::lead(&runner, like.and_then(|like| like.client.as_deref()), &mut news)?,
+            news: news.map(|news| Arc::new(Mutex::new(Some(news)))),
             runner,
             ports: homes.filter(|(_, home)| matches!(home, Home::Input(_) | Home::Output(_))).collect(),
         })
@@ -79,12 +83,13 @@ impl Seat {
         let mut seat = Seat::new(self.runner.frame.plan(), self.runner.runtime(), Some(self))?;
         seat.runner.copy_options(&self.runner);
         seat.group.clone_from(&self.group);
+        seat.news.clone_from(&self.news);
         Ok(seat)
     }
 
     pub fn trace(&self) -> Vec<Event> {
         if let Some(client) = &self.client {
-            return client.trace(&self.runner);
+            return client.client().trace(&self.runner);
         }
         self.route.as_ref().map_or_else(|| self.runner.frame.trace(), |route| route.trace(&self.runner))
     }
@@ -124,6 +129,9 @@ impl Seat {
                 },
             }
         };
+        if let Some(news) = self.news.take() {
+            self.runner.warnings_mut().extend(news.lock().unwrap_or_else(PoisonError::into_inner).take());
+        }
         if let (Some(group), Err(error)) = (&self.group, &result) {
             group.abandon(error);
         }
@@ -231,7 +239,7 @@ impl Instance {
 
     /// Whether the latest run's results came from a schedule with steps on other ranks.
     pub fn used_servers(&self) -> bool {
-        self.seat.client.as_ref().is_some_and(|client| client.used == (true, false))
+        self.seat.client.as_ref().is_some_and(|client| client.client().used == (true, false))
     }
 
     /// On a rank above 0 of a plan that is split among ranks: runs this rank's part of each run of rank 0's

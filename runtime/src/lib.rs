@@ -49,6 +49,7 @@ mod journal;
 mod loader;
 mod memory;
 mod numa;
+mod outlined;
 mod plan;
 mod pool;
 mod queues;

@@ -42,6 +42,9 @@ struct Weights {
     owners: Vec<Bytes>,
 }
 
+/// Boxed, so that a program has one copy of the loader's code.
+type FindWeights<'a> = Box<dyn FnOnce(&File) -> Result<Weights> + 'a>;
+
 impl Loader {
     /// A loader that picks the best code for this CPU, and looks for weights beside the plan.
     pub fn new() -> Loader {
@@ -67,8 +70,8 @@ impl Loader {
     pub unsafe fn file(&self, path: impl AsRef<Path>) -> Result<Plan> {
         let path = path.as_ref();
         // SAFETY: the caller's promise.
-        let plan =
-            unsafe { map(path) }.and_then(|bytes| self.load(bytes, |file| self.stored(file, path.parent())));
+        let plan = unsafe { map(path) }
+            .and_then(|bytes| self.load(bytes, Box::new(|file| self.stored(file, path.parent()))));
         plan.map_err(|error| error.at(path.display()))
     }
 
@@ -77,7 +80,7 @@ impl Loader {
     /// # Safety
     /// See [`Plan::load`].
     pub unsafe fn bytes(&self, bytes: &[u8]) -> Result<Plan> {
-        self.load(Bytes::Copied(Pages::copy_of(bytes, "the plan")?), |file| self.stored(file, None))
+        self.load(Bytes::Copied(Pages::copy_of(bytes, "the plan")?), Box::new(|file| self.stored(file, None)))
     }
 
     /// Uses a plan that is part of the program, with no copy if it is aligned to 64 bytes.
@@ -86,7 +89,7 @@ impl Loader {
     /// See [`Plan::load`].
     pub unsafe fn embedded(&self, bytes: &'static [u8]) -> Result<Plan> {
         if bytes.as_ptr().addr().is_multiple_of(ALIGNMENT) {
-            self.load(Bytes::Static(bytes), |file| self.stored(file, None))
+            self.load(Bytes::Static(bytes), Box::new(|file| self.stored(file, None)))
         } else {
             // SAFETY: the caller's promise.
             unsafe { self.bytes(bytes) }
@@ -103,10 +106,10 @@ impl Loader {
         W: AsRef<[u8]> + Send + Sync + 'static,
     {
         let weights = weights.into_iter().map(|weight| Bytes::Lent(Box::new(weight))).collect();
-        self.load(Bytes::Copied(Pages::copy_of(bytes, "the plan")?), |file| lent(file, weights))
+        self.load(Bytes::Copied(Pages::copy_of(bytes, "the plan")?), Box::new(|file| lent(file, weights)))
     }
 
-    fn load(&self, bytes: Bytes, find_weights: impl FnOnce(&File) -> Result<Weights>) -> Result<Plan> {
+    fn load(&self, bytes: Bytes, find_weights: FindWeights) -> Result<Plan> {
         let file = File::parse(bytes.get()).map_err(refused)?;
         let program = file.program().map_err(refused)?;
         let on_cpu = self.choose(&program.sections)?;
@@ -126,8 +129,10 @@ impl Loader {
                 code: cpu::executable(section.code)?,
                 constants: section.constants.as_ptr(),
                 weights: starts.clone(),
-                signature: program.signature.clone(),
-                schedule,
+                signature: program.signature.clone().into(),
+                #[cfg(feature = "gpu")]
+                gpu_kernels: schedule.gpu_kernels().map_err(refused)?,
+                schedule: schedule.into(),
                 has_gpu_schedule: on_gpu.is_some() && !section.on_gpu,
                 identity: u64::from(file.checksum()) << 8 | section.isa as u64,
                 _owners: Arc::default(),

@@ -10,6 +10,7 @@ use tegula_plan::{Action, Elem, Home, Isa, Phase, Schedule};
 use crate::error::Result;
 use crate::loader::{Bytes, Loader};
 use crate::memory::Pages;
+use crate::outlined::Outlined;
 use crate::runner::Runner;
 use crate::runtime::Runtime;
 use crate::signature::Signature;
@@ -28,12 +29,14 @@ pub struct Plan(pub(crate) Arc<Loaded>);
 /// What the loader finds in a file.
 pub(crate) struct Parts {
     pub isa: Isa,
-    pub signature: tegula_plan::Signature,
-    pub schedule: Schedule,
+    pub signature: Outlined<tegula_plan::Signature>,
+    pub schedule: Outlined<Schedule>,
     /// Whether the file has a schedule that uses a GPU, and this is the one that does not.
     pub has_gpu_schedule: bool,
     /// The same on two ranks if they have loaded the same code from the same plan.
     pub identity: u64,
+    #[cfg(feature = "gpu")]
+    pub gpu_kernels: Vec<tegula_plan::gpu::Kernel>,
     pub code: Mmap,
     pub constants: *const u8,
     pub weights: Vec<*const u8>,
@@ -48,7 +51,7 @@ unsafe impl Sync for Parts {}
 
 pub(crate) struct Loaded {
     pub parts: Parts,
-    pub signature: Signature,
+    pub signature: Outlined<Signature>,
     /// The `bool` outputs that something other than a CPU kernel writes, and may leave other bytes in.
     pub untidy_outputs: Vec<usize>,
     /// The same pipeline with steps on a GPU. This plan, which has none, is its fallback.
@@ -115,7 +118,7 @@ impl Plan {
         let mut untidy_outputs = untidy_outputs(&parts);
         untidy_outputs.extend(on_gpu.iter().chain(split.first()).flat_map(|plan| &plan.0.untidy_outputs));
         Plan(Arc::new(Loaded {
-            signature: Signature::of(&parts.signature),
+            signature: Signature::of(&parts.signature).into(),
             parts,
             untidy_outputs,
             on_gpu,

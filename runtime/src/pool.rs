@@ -39,9 +39,9 @@ impl Pool {
         for number in (1..threads.count).filter(|_| threads.lender.is_none()) {
             let (crew, hook) = (pool.crew.clone(), threads.on_start.clone());
             let ready = move || drop(catch_unwind(AssertUnwindSafe(|| hook.map(|hook| hook(number)))));
-            let builder = thread::Builder::new().name(format!("tegula-{number}"));
+            let work = Box::new(move || crew.work(number - 1, ready));
             // If the system has no more threads to give, those that did start share the work.
-            let Ok(handle) = builder.spawn(move || crew.work(number - 1, ready)) else { break };
+            let Some(handle) = spawn(format!("tegula-{number}"), work) else { break };
             if let Some(&core) = threads.cores.iter().cycle().nth(number)
                 && let Err(error) = pin(&handle, core)
             {
@@ -62,6 +62,12 @@ impl Pool {
     pub fn is_inherited(&self) -> bool {
         self.forks != forks()
     }
+}
+
+/// Not generic, so that a program carries the code for starting a thread once.
+#[inline(never)]
+pub(crate) fn spawn(name: String, work: Box<dyn FnOnce() + Send>) -> Option<JoinHandle<()>> {
+    thread::Builder::new().name(name).spawn(work).ok()
 }
 
 impl Drop for Pool {

@@ -1,6 +1,5 @@
 //! Runs one phase of a plan again and again: alone or with the runtime's workers, whichever is quicker.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -11,11 +10,12 @@ use crate::error::{Error, Result};
 use crate::executor::{Choice, Executor, MOST_NODES, Shape};
 use crate::frame::{Flip, Frame};
 use crate::memory::Pages;
+use crate::outlined::Outlined;
 use crate::plan::{Plan, Stage};
 use crate::pool::Pool;
 use crate::queues::Queues;
 use crate::runtime::{Policy, Runtime};
-use crate::stream::{Pass, sequence};
+use crate::stream::Pass;
 use crate::tuning::{Aim, Tuning};
 use crate::waves::Waves;
 
@@ -26,13 +26,13 @@ const SAMPLE_PERIOD: u64 = 512;
 const SURPRISE_NS: f64 = 100_000.0;
 
 pub(crate) struct Runner {
-    pub frame: Frame,
+    pub frame: Outlined<Frame>,
     runtime: Runtime,
     priority: i32,
     lanes: usize,
     /// Made when it is first of use.
-    team: Option<Team>,
-    tuning: Tuning,
+    team: Outlined<Option<Team>>,
+    tuning: Outlined<Tuning>,
     /// The order of the outermost block on one thread, where that is not the schedule's.
     sequence: Option<Vec<NodeId>>,
     /// What the tuning is for, unless it is out of date.
@@ -69,14 +69,14 @@ impl Runner {
         let is_gpus_alone = actions.iter().any(|action| matches!(action, Action::Dispatch(_)))
             && !actions.iter().any(|action| matches!(action, Action::Kernel { .. } | Action::Call { .. }));
         let lanes = if actions.len() <= MOST_NODES && !is_gpus_alone { runtime.threads() } else { 1 };
-        let frame = Frame::new(plan, stage, prepared, lanes)?;
+        let frame = Outlined::from(Frame::new(plan, stage, prepared, lanes)?);
         let mut runner = Runner {
-            tuning: Tuning::new(&frame),
+            tuning: Tuning::new(&frame).into(),
             frame,
             runtime: runtime.clone(),
             priority: 0,
             lanes,
-            team: None,
+            team: None.into(),
             sequence: None,
             aim: None,
             shared: false,
@@ -102,29 +102,29 @@ impl Runner {
     }
 
     pub fn set_priority(&mut self, priority: i32) {
-        (self.priority, self.team, self.aim) = (priority, None, None);
+        (self.priority, *self.team, self.aim) = (priority, None, None);
     }
 
     pub fn set_max_threads(&mut self, threads: usize) {
-        (self.lanes, self.team, self.aim) = (threads.clamp(1, self.frame.lanes()), None, None);
+        (self.lanes, *self.team, self.aim) = (threads.clamp(1, self.frame.lanes()), None, None);
     }
 
     /// Takes another's extern tasks, its share of the workers, and what it watches for.
     pub fn copy_options(&mut self, other: &Runner) {
         if self.frame.copy_options(&other.frame) {
-            self.team = None;
+            *self.team = None;
             self.forget();
         }
         let lanes = other.lanes.min(self.frame.lanes());
         if (self.priority, self.lanes) != (other.priority, lanes) {
-            (self.priority, self.lanes, self.team, self.aim) = (other.priority, lanes, None, None);
+            (self.priority, self.lanes, *self.team, self.aim) = (other.priority, lanes, None, None);
         }
     }
 
     /// Gives its runs a place in a stream.
     pub fn set_pass(&mut self, pass: Option<Pass>) {
         if pass.is_some() && self.sequence.is_none() {
-            (self.team, self.aim) = (None, None);
+            (*self.team, self.aim) = (None, None);
         }
         self.frame.watch.pass = pass;
     }
@@ -132,7 +132,7 @@ impl Runner {
     pub fn supply(&mut self, name: &str, task: Task) {
         self.frame.supply(name, task);
         // Its calls may now need a queue.
-        self.team = None;
+        *self.team = None;
         self.forget();
     }
 
@@ -154,11 +154,10 @@ impl Runner {
     /// # Safety
     /// The frame must have the address of each input, output and state that the phase uses. Each must
     /// be as long as the frame's dims make it, and nothing else may write to any, or read any but inputs.
-    #[inline]
     pub unsafe fn run(&mut self) -> Result<()> {
         self.warnings.clear();
         if self.team.as_ref().is_some_and(|team| team.pool.is_inherited()) {
-            (self.team, self.aim) = (None, None);
+            (*self.team, self.aim) = (None, None);
         }
         if self.aim != Some(self.aim()) {
             self.tune()?;
@@ -174,9 +173,9 @@ impl Runner {
             Some(nodes) => nodes.iter().for_each(|&node| self.frame.run_whole(node, 0)),
             None => self.frame.run_alone(),
         };
-        match &mut self.team {
+        match &mut *self.team {
             Some(Team { waves: Some(waves), .. }) if shared && self.in_waves => waves.run(&self.frame),
-            Some(Team { executor: Some(executor), .. }) if shared => executor.run(&self.frame),
+            Some(Team { executor: Some(executor), .. }) if shared => executor.run(&*self.frame),
             Some(Team { executor: Some(executor), .. }) if self.priority > 0 => executor.hold(alone),
             _ => alone(),
         }
@@ -199,10 +198,10 @@ impl Runner {
 
     fn tune(&mut self) -> Result<()> {
         if let (Some(pass), None) = (&self.frame.watch.pass, &self.sequence) {
-            self.sequence = Some(sequence(self.frame.phase(), pass, &mut self.edges(false)));
+            self.sequence = Some((pass.sequence)(self.frame.phase(), pass, &mut self.edges(false)));
         }
         let aim = self.aim();
-        let (mut executor, waves, queues) = match &mut self.team {
+        let (mut executor, waves, queues) = match &mut *self.team {
             Some(team) => (team.executor.as_mut(), team.waves.as_mut(), team.queues.as_ref()),
             None => (None, None, None),
         };
@@ -223,7 +222,7 @@ impl Runner {
                 let may_start = self.lanes > 1 && !self.runtime.borrows_threads();
                 let queues = may_start.then(|| Queues::start(&self.frame, &executor)).flatten();
                 let waves = Waves::new(&self.frame, &shape, &pool.crew);
-                self.team = Some(Team { executor: Some(executor), waves, queues, pool });
+                *self.team = Some(Team { executor: Some(executor), waves, queues, pool });
                 return self.tune();
             }
             Some(executor) if shared && self.runtime.policy() == Policy::Dynamic => {
@@ -244,7 +243,7 @@ impl Runner {
         };
         let mut after = self.edges(choice == Choice::Own);
         if let Some(pass) = &self.frame.watch.pass {
-            sequence(self.frame.phase(), pass, &mut after);
+            (pass.sequence)(self.frame.phase(), pass, &mut after);
         }
         Shape { after, lanes: self.lanes, choice, priority: self.priority }
     }
@@ -254,19 +253,20 @@ impl Runner {
     fn edges(&self, cpu_keeps_order: bool) -> Vec<Vec<NodeId>> {
         let (phase, devices) = (self.frame.phase(), &self.frame.plan().schedule().devices);
         let mut edges: Vec<Vec<NodeId>> = phase.nodes.iter().map(|node| node.after.clone()).collect();
-        for begin in (0..edges.len()).filter(|&node| phase.actions[node] == Action::Begin) {
-            let mut latest = BTreeMap::new();
+        // For each device and worker, the last node that it had. Those of earlier blocks do not count.
+        let mut latest = vec![Vec::new(); devices.len()];
+        for begin in (0..edges.len()).filter(|&node| matches!(phase.actions[node], Action::Begin)) {
             let mut id = begin + 1;
             while !phase.actions[id].ends_block() {
                 // A branch or a loop holds the other devices that its steps use, for as long as it runs.
                 for (at, node) in phase.nodes[id..phase.next[id] as usize].iter().enumerate() {
                     if (cpu_keeps_order && at == 0) || devices[node.device as usize].kind != "cpu" {
-                        let before = node
-                            .workers
-                            .iter()
-                            .filter_map(|&worker| latest.insert((node.device, worker), id));
-                        for before in before.filter(|&before| before != id).map(|before| before as NodeId) {
-                            if !edges[id].contains(&before) {
+                        let latest = &mut latest[node.device as usize];
+                        for worker in node.workers.iter().map(|&worker| worker as usize) {
+                            latest.resize(latest.len().max(worker + 1), (usize::MAX, 0));
+                            let (block, before) =
+                                std::mem::replace(&mut latest[worker], (begin, id as NodeId));
+                            if block == begin && before != id as NodeId && !edges[id].contains(&before) {
                                 edges[id].push(before);
                             }
                         }

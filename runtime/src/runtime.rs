@@ -8,6 +8,7 @@ use crate::devices::{Device, GpuOptions};
 use crate::error::{Error, Result};
 use crate::gpu::Gpus;
 use crate::group::Group;
+use crate::group::tasks::Ranks;
 use crate::pool::{self, Pool, Threads};
 
 /// More threads than this are never started.
@@ -76,7 +77,7 @@ struct Shared {
     history: bool,
     first: Generation,
     gpus: Gpus,
-    group: Option<Group>,
+    group: Option<Arc<dyn Ranks>>,
 }
 
 /// The pool of one process. A child of `fork` adds a link, and takes no lock that its parent might hold.
@@ -99,7 +100,7 @@ pub struct RuntimeBuilder {
     count: Option<usize>,
     policy: Option<Policy>,
     no_history: bool,
-    group: Option<Group>,
+    group: Option<Arc<dyn Ranks>>,
     pub(crate) gpu: GpuOptions,
     threads: Threads,
 }
@@ -133,7 +134,7 @@ impl Runtime {
         self.0.threads.lender.is_some()
     }
 
-    pub(crate) fn group(&self) -> Option<&Group> {
+    pub(crate) fn group(&self) -> Option<&Arc<dyn Ranks>> {
         self.0.group.as_ref()
     }
 
@@ -217,7 +218,7 @@ impl RuntimeBuilder {
 
     /// Makes its plans' collectives span a [`Group`]. Without one, this process is the only rank.
     pub fn group(mut self, group: &Group) -> RuntimeBuilder {
-        self.group = Some(group.clone()).filter(|group| group.ranks() > 1);
+        self.group = (group.ranks() > 1).then(|| Arc::new(group.clone()) as _);
         self
     }
 

@@ -3,6 +3,9 @@
 //! The times start as the schedule's predictions and are replaced by samples of real runs. None of
 //! this can change a result: a tile computes the same bits whoever runs it.
 
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
 use tegula_plan::{Action, Chunking, Node, NodeId, Phase, Schedule};
 
 use crate::executor::{Executor, MOST_UNITS, Split};
@@ -68,6 +71,8 @@ pub(crate) struct Tuning {
     works: Vec<f64>,
     /// The nodes, most urgent first.
     order: Vec<NodeId>,
+    /// Room to sort them in.
+    ranked: Vec<(Reverse<(i32, u64)>, NodeId)>,
     /// For each device that is a CPU, how many workers those before it have.
     first_workers: Vec<Option<u64>>,
     cpu_workers: u64,
@@ -103,6 +108,7 @@ impl Tuning {
             rests: vec![Rest::default(); phase.nodes.len()],
             works: vec![0.0; phase.nodes.len()],
             order: (0..phase.nodes.len() as NodeId).collect(),
+            ranked: Vec::with_capacity(phase.nodes.len()),
             first_workers,
             cpu_workers,
         }
@@ -185,7 +191,12 @@ impl Tuning {
     pub fn by_urgency(&mut self, phase: &Phase) -> &[NodeId] {
         let urgency =
             |node: NodeId| (phase.nodes[node as usize].priority, self.rests[node as usize].span as u64);
-        self.order.sort_unstable_by_key(|&node| (std::cmp::Reverse(urgency(node)), node));
+        // A heap sorts in a thirtieth of the code that a slice's own sort takes.
+        self.ranked.clear();
+        let mut ranked = BinaryHeap::from(std::mem::take(&mut self.ranked));
+        self.order.iter().for_each(|&node| ranked.push((Reverse(urgency(node)), node)));
+        self.ranked = ranked.into_sorted_vec();
+        self.order.iter_mut().zip(&self.ranked).for_each(|(node, ranked)| *node = ranked.1);
         &self.order
     }
 

@@ -75,7 +75,7 @@ pub fn section(
             messages: tables.messages.into_iter().collect(),
             buffers,
             devices: machine.devices.values().map(device).collect(),
-            gpu_kernels: if on_gpu { gpu_kernels } else { Vec::new() },
+            gpu_code: if on_gpu { plan::encode_gpu_kernels(&gpu_kernels) } else { Vec::new() },
             prepared_bytes,
             prepare,
             init,

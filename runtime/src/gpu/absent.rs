@@ -51,47 +51,43 @@ impl Never {
     }
 }
 
-/// Says once that a plan's GPU schedule is not used.
-pub(crate) struct Route(Option<Error>);
+pub(crate) enum Route {}
 
 impl Route {
-    pub fn new(cpu: &Runner, _: Option<&Route>) -> Result<Option<Box<Route>>> {
+    /// Puts in `news` that a plan's GPU schedule is not used.
+    pub fn new(cpu: &Runner, _: Option<&Route>, news: &mut Option<Error>) -> Result<Option<Box<Route>>> {
         let options = &cpu.runtime().gpus().options;
-        if !cpu.frame.plan().0.parts.has_gpu_schedule || options.choice == Choice::Cpu {
-            return Ok(None);
+        if cpu.frame.plan().0.parts.has_gpu_schedule && options.choice != Choice::Cpu {
+            let why = "tegula-runtime was built without its `gpu` feature";
+            if !options.fallback {
+                return Err(Error::new(ErrorKind::Device, why));
+            }
+            *news = Some(Error::new(ErrorKind::Device, format!("{why}, so the CPU runs the plan")));
         }
-        let why = "tegula-runtime was built without its `gpu` feature";
-        match options.fallback {
-            true => Ok(Some(Box::new(Route(Some(Error::new(
-                ErrorKind::Device,
-                format!("{why}, so the CPU runs the plan"),
-            )))))),
-            false => Err(Error::new(ErrorKind::Device, why)),
-        }
+        Ok(None)
     }
 
-    pub fn set_share(&mut self, _: f64) {}
+    pub fn set_share(&mut self, _: f64) {
+        match *self {}
+    }
 
     pub fn used_gpu(&self) -> bool {
-        false
+        match *self {}
     }
 
-    pub fn trace(&self, cpu: &Runner) -> Vec<Event> {
-        cpu.frame.trace()
+    pub fn trace(&self, _: &Runner) -> Vec<Event> {
+        match *self {}
     }
 
     /// # Safety
-    /// As for [`Runner::run`].
+    /// It is never called, as there is no route and no tensor is lent.
     pub unsafe fn run(
-        route: Option<&mut Route>,
-        cpu: &mut Runner,
+        _: Option<&mut Route>,
+        _: &mut Runner,
         _: &Binding,
         _: &[Input],
         _: &[Output],
     ) -> Result<()> {
-        // SAFETY: the caller's promise.
-        let outcome = unsafe { cpu.run() };
-        cpu.warnings_mut().extend(route.and_then(|route| route.0.take()));
-        outcome
+        unreachable!()
     }
 }

@@ -224,7 +224,7 @@ impl Offload {
             Action::Dispatch(launch) => {
                 let running = Running {
                     launch,
-                    kernel: &frame.plan().schedule().gpu_kernels[launch.kernel as usize],
+                    kernel: &frame.plan().0.parts.gpu_kernels[launch.kernel as usize],
                     pipelines: &program.pipelines[launch.kernel as usize],
                     dims: frame.dims(),
                     predicted_ns: planned.end_ns.saturating_sub(planned.start_ns) as f64,

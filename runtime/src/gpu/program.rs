@@ -50,7 +50,7 @@ impl Programs {
 }
 
 fn pipelines(frame: &Frame, device: &Device, planned: u32) -> Vec<Vec<Option<Pipeline>>> {
-    let (phase, kernels) = (frame.phase(), &frame.plan().schedule().gpu_kernels);
+    let (phase, kernels) = (frame.phase(), &frame.plan().0.parts.gpu_kernels);
     let has_subgroups = device.gpu.features().contains(wgpu::Features::SUBGROUP);
     let mut pipelines: Vec<_> = kernels.iter().map(|kernel| vec![None; kernel.shaders.len()]).collect();
     let mut known = HashMap::new();

@@ -54,7 +54,7 @@ struct Record {
 impl Route {
     /// None is needed if the plan has no GPU schedule, or may not use it. `like` is that of another
     /// run in flight of the same instance.
-    pub fn new(cpu: &Runner, like: Option<&Route>) -> Result<Option<Box<Route>>> {
+    pub fn new(cpu: &Runner, like: Option<&Route>, _news: &mut Option<Error>) -> Result<Option<Box<Route>>> {
         let (runtime, fallback) = (cpu.runtime(), cpu.frame.plan());
         let options = &runtime.gpus().options;
         let Some(plan) = fallback.0.on_gpu.as_ref().filter(|_| options.choice != Choice::Cpu) else {

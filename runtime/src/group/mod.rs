@@ -105,7 +105,7 @@ impl Group {
         threads::connect(ranks).into_iter().map(Group::over).collect()
     }
 
-    pub(crate) fn alone() -> Group {
+    fn alone() -> Group {
         Group::new(threads::connect(1).remove(0))
     }
 

@@ -8,7 +8,6 @@ use std::{fmt, thread};
 
 use order::Order;
 pub(crate) use order::Pass;
-pub(crate) use sequence::sequence;
 
 use crate::batch::Batch;
 use crate::error::{Error, ErrorKind, Result};

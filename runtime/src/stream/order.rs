@@ -9,8 +9,9 @@
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
-use tegula_plan::{Action, Home, NodeId};
+use tegula_plan::{Action, Home, NodeId, Phase};
 
+use super::sequence::sequence;
 use crate::plan::{Plan, Stage};
 
 pub(crate) struct Order {
@@ -112,6 +113,8 @@ impl Order {
 
 /// One frame's place in the order.
 pub(crate) struct Pass {
+    /// [`sequence`], which a program that has no streams then leaves out.
+    pub sequence: fn(&Phase, &Pass, &mut [Vec<NodeId>]) -> Vec<NodeId>,
     order: Arc<Order>,
     run: u64,
     /// Whether the states stay shut to the next run, so that they can be read after this one.
@@ -133,7 +136,7 @@ struct Progress {
 
 impl Pass {
     pub(super) fn new(order: Arc<Order>) -> Pass {
-        Pass { order, run: 0, keeps_state: false, on_gpu: false, progress: Mutex::default() }
+        Pass { sequence, order, run: 0, keeps_state: false, on_gpu: false, progress: Mutex::default() }
     }
 
     pub(super) fn assign(&mut self, run: u64, keeps_state: bool) {

@@ -12,7 +12,7 @@ use crate::binding::Binding;
 use crate::error::{Error, ErrorKind, Result};
 use crate::frame::Event;
 use crate::group::post::{Kind, check_of};
-use crate::group::{Outcome, PATIENCE, failure};
+use crate::group::{Group, Outcome, PATIENCE, failure};
 use crate::journal::Journal;
 use crate::plan::Stage;
 use crate::race::Race;
@@ -28,8 +28,7 @@ const GRACE: Duration = Duration::from_millis(100);
 const FIRST_GRACE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Client {
-    /// Absent if the servers are.
-    part: Option<Part>,
+    part: Part,
     /// What the application has yet to be told.
     news: Option<Error>,
     /// Whether the latest run used the split schedule, and the local one.
@@ -59,28 +58,62 @@ struct Record {
     race: Race,
 }
 
-impl Client {
-    /// None is needed if the plan is not split, or this rank serves. `like` is another of the same instance.
-    pub fn new(local: &Runner, like: Option<&Client>) -> Result<Option<Box<Client>>> {
-        let (plan, runtime) = (local.frame.plan(), local.runtime());
-        let (parts, group) = (&plan.0.split, runtime.group());
-        if parts.is_empty() || group.is_some_and(|group| group.rank() > 0) {
-            return Ok(None);
-        }
-        let mut client = Box::new(Client { part: None, news: None, used: (false, false) });
-        let Some(group) = group.filter(|group| group.ranks() >= parts.len()) else {
+/// A [`Client`], whose code a program that makes no [`Group`] then leaves out.
+pub(crate) trait Lead: Send + Sync {
+    fn client(&self) -> &Client;
+
+    /// Does the run that `runner` is ready for, by either schedule, and leaves its warnings there.
+    ///
+    /// # Safety
+    /// As for [`Runner::run`].
+    unsafe fn run(&mut self, runner: &mut Runner, binding: &Binding) -> Result<()>;
+}
+
+/// None is needed if the plan is not split, or this rank serves. Nor if the servers are absent, which is
+/// put in `news`. `like` is another of the same instance.
+pub(crate) fn lead(
+    local: &Runner,
+    like: Option<&dyn Lead>,
+    news: &mut Option<Error>,
+) -> Result<Option<Box<dyn Lead>>> {
+    let parts = local.frame.plan().0.split.len();
+    match local.runtime().group() {
+        group if parts == 0 || group.is_some_and(|group| group.rank() > 0) => Ok(None),
+        Some(group) if group.ranks() >= parts => group.lead(local, like.map(Lead::client)),
+        group => {
             let ranks = group.map_or(1, |group| group.ranks());
-            let absence = format!("the plan is split among {} ranks, and this job has {ranks}", parts.len());
-            client.news = Some(taken_over(local, &absence)?);
-            return Ok(Some(client));
-        };
-        let like = like.and_then(|like| like.part.as_ref());
+            let absence = format!("the plan is split among {parts} ranks, and this job has {ranks}");
+            *news = Some(taken_over(local, &absence)?);
+            Ok(None)
+        }
+    }
+}
+
+impl Lead for Client {
+    fn client(&self) -> &Client {
+        self
+    }
+
+    unsafe fn run(&mut self, runner: &mut Runner, binding: &Binding) -> Result<()> {
+        // SAFETY: the caller's promise.
+        let outcome = unsafe { self.choose(runner, binding) };
+        runner.warnings_mut().extend(self.news.take());
+        outcome
+    }
+}
+
+impl Client {
+    /// For rank 0 of a group that has a rank for each part.
+    pub fn new(group: &Group, local: &Runner, like: Option<&Client>) -> Result<Client> {
+        let (plan, runtime) = (local.frame.plan(), local.runtime());
+        let parts = &plan.0.split;
+        let like = like.map(|like| &like.part);
         if like.is_none() && std::mem::replace(&mut group.lock().has_client, true) {
             return Err(failure("a group's servers serve one instance of one plan"));
         }
         let (runner, link) = connect(&parts[0], runtime, group)?;
         let main = parts[0].phase(Stage::Main);
-        client.part = Some(Part {
+        let part = Part {
             twin: Twin::new(runner, local),
             link,
             journal: Journal::new(main, plan.phase(Stage::Main)),
@@ -88,33 +121,22 @@ impl Client {
             identity: plan.0.parts.identity,
             predicted: Duration::from_nanos(main.nodes.iter().map(|node| node.end_ns).max().unwrap_or(0)),
             record: like.map(|like| like.record.clone()).unwrap_or_default(),
-        });
-        Ok(Some(client))
+        };
+        Ok(Client { part, news: None, used: (false, false) })
     }
 
     pub fn trace(&self, local: &Runner) -> Vec<Event> {
-        let split = self.part.iter().filter(|_| self.used.0).map(|part| &part.twin.runner);
+        let split = self.used.0.then_some(&self.part.twin.runner).into_iter();
         split.chain(self.used.1.then_some(local)).flat_map(|runner| runner.frame.trace()).collect()
     }
 
-    /// Does the run that `runner` is ready for, by either schedule, and leaves its warnings there.
-    ///
     /// # Safety
-    /// As for [`Runner::run`].
-    pub unsafe fn run(&mut self, runner: &mut Runner, binding: &Binding) -> Result<()> {
-        // SAFETY: the caller's promise.
-        let outcome = unsafe { self.choose(runner, binding) };
-        runner.warnings_mut().extend(self.news.take());
-        outcome
-    }
-
-    /// # Safety
-    /// As for [`Client::run`].
+    /// As for [`Lead::run`].
     unsafe fn choose(&mut self, runner: &mut Runner, binding: &Binding) -> Result<()> {
         self.used = (false, true);
         // SAFETY: the caller's promise.
         let local = |runner: &mut Runner| unsafe { runner.run() };
-        let Some(part) = &mut self.part else { return local(runner) };
+        let part = &mut self.part;
         let shared = part.record.clone();
         let mut record = shared.lock().unwrap_or_else(PoisonError::into_inner);
         let falls_back = runner.runtime().gpus().options.fallback && runner.frame.lacks().is_none();
@@ -234,7 +256,7 @@ impl Part {
     /// Does a run on the split schedule, and leaves its warnings in `local`.
     ///
     /// # Safety
-    /// As for [`Client::run`].
+    /// As for [`Lead::run`].
     unsafe fn attempt(
         &mut self,
         run: u64,

@@ -20,7 +20,7 @@ use crate::error::{Result, TaskError};
 use crate::plan::{Plan, Stage};
 use crate::runner::Runner;
 use crate::runtime::Runtime;
-pub(crate) use client::Client;
+pub(crate) use client::{Client, Lead, lead};
 pub(crate) use server::serve;
 
 /// What the tasks of a part know of the run that it is in.

@@ -13,7 +13,7 @@ use crate::runner::Runner;
 /// Serves until rank 0 leaves. `local` has the plan, its extern tasks and its options.
 pub fn serve(local: &Runner) -> Result<()> {
     let (plan, runtime) = (local.frame.plan(), local.runtime());
-    let Some(group) = runtime.group().filter(|group| group.rank() > 0) else {
+    let Some(group) = runtime.group().and_then(|ranks| ranks.group()).filter(|group| group.rank() > 0) else {
         return Err(failure("only a rank above 0, of a runtime with a group, can serve"));
     };
     let Some(part) = plan.0.split.get(group.rank()) else { return Ok(()) };
