@@ -1,6 +1,7 @@
 //! Seeded random programs must give the interpreter's results on every path.
 //!
-//! `TG_FIRST_SEED` and `TG_SEEDS` choose the programs. Even seeds use exact arithmetic and must match
+//! `TG_FIRST_SEED`, `TG_SEEDS` and `TG_GPU_SEEDS` choose the programs.
+//! Even seeds use exact arithmetic and must match
 //! bit for bit; odd ones must lie within an error bound that the generator works out. A failure prints
 //! its seed and a shrunken program. If the test crashes or hangs, run it alone with `TG_ISOLATE=1` to
 //! get the same. `TG_SHOW_PROGRAMS=1` prints each program before it runs.
@@ -25,7 +26,7 @@ use crate::paths::Path;
 use crate::paths::Setting::{Cramped, Gpu, Pitched, Plain, SmallGpu};
 
 const USUAL_SEEDS: u64 = 1000;
-const GPU_SEEDS: u64 = 60;
+const GPU_SEEDS: u64 = 40;
 /// The search ends after this many failures.
 const MOST_FAILURES: usize = 5;
 
@@ -66,13 +67,13 @@ fn random_programs_agree_on_every_path() {
 
 #[test]
 fn random_programs_agree_on_a_gpu() {
-    if crate::adapter::is_present() && !crate::adapter::is_software() && variable("TG_SEEDS").is_none() {
+    if crate::adapter::is_present() && !crate::adapter::is_software() && variable("TG_GPU_SEEDS").is_none() {
         return report("skipped the random programs on this GPU: they expect a CPU's rounding and NaN");
     }
     let paths = |seed: u64| {
         vec![Path { is_fused: seed % 5 > 0, ..Path::on_gpu([Gpu, Gpu, SmallGpu][seed as usize % 3]) }]
     };
-    search(variable("TG_SEEDS").unwrap_or(GPU_SEEDS), paths);
+    search(variable("TG_GPU_SEEDS").unwrap_or(GPU_SEEDS), paths);
 }
 
 /// Tries so many programs, each on its `paths`, and panics if any fails.

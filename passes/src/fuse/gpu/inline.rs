@@ -129,7 +129,9 @@ impl Inliner<'_> {
         let is_conversion = ops <= 4.0 && loads <= 1.0 && {
             analysis::kind(node).roots().iter().all(|&e| matches!(func[e], Expr::Cast(..)))
         };
-        let cost = if is_conversion { 0.0 } else { (ops + loads - 1.0).max(0.0) };
+        // A stage settles a boundary once for each element, and not once for each tap.
+        let edges = 2.0 * analysis::loads(func).filter(|load| load.2.is_some()).count() as f64;
+        let cost = edges + if is_conversion { 0.0 } else { (ops + loads - 1.0).max(0.0) };
         let is_serial = uses.iter().any(|own| matches!(self.nodes[own.reader].op, Op::Scan(_)));
         if is_serial && ops > 2.0 || is_stored && cost > 0.0 {
             None

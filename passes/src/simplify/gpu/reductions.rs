@@ -26,8 +26,10 @@ const ROW_TERMS: f64 = 16.0;
 const COLUMN_TERMS: f64 = 64.0;
 /// The invocations that a split aims at.
 const WANTED: f64 = 4.0 * LANES;
-/// A contraction of fewer tiles than this, of `TILE` by `TILE`, is split along its terms.
-const FEW_TILES: f64 = 32.0;
+/// A contraction of far fewer tiles than this, of `TILE` by `TILE`, is split along its terms, into blocks
+/// of at least `BLOCK_TERMS`.
+const WANTED_TILES: f64 = 256.0;
+const BLOCK_TERMS: f64 = 128.0;
 const TILE: f64 = 64.0;
 /// The most terms that are stored only so that their own loops can run in parallel.
 const MOST_SPREAD: f64 = (1 << 22) as f64;
@@ -163,9 +165,8 @@ fn block(outer: &Outer, elements: f64, gpu: &Gpu) -> Option<i64> {
 fn contraction_block(product: &Product) -> Option<i64> {
     let [rows, columns, batch] = product.lengths;
     let tiles = (rows / TILE).ceil() * (columns / TILE).ceil() * batch;
-    let wanted =
-        if tiles < FEW_TILES { (2.0 * FEW_TILES / tiles).min(product.terms / 256.0).floor() } else { 1.0 };
-    let blocks = (product.terms / Product::MOST_TERMS).ceil().max(if wanted >= 4.0 { wanted } else { 1.0 });
+    let wanted = (WANTED_TILES / tiles).min(product.terms / BLOCK_TERMS).floor();
+    let blocks = (product.terms / Product::MOST_TERMS).ceil().max(if wanted >= 3.0 { wanted } else { 1.0 });
     (blocks >= 2.0).then(|| (product.terms / blocks / 16.0).ceil() as i64 * 16)
 }
 
