@@ -43,15 +43,27 @@ def worst_error(tg: str, loss: Callable[[Arrays], Array], options: list[str]) ->
     chosen = [str(PROGRAM), "--pipeline", loss.__name__]
     info = json.loads(subprocess.check_output([tg, "info", *chosen, "--json"]))
     rng = np.random.default_rng(0)
-    inputs = {port["name"]: rng.normal(0, 0.3, port["shape"]).astype(np.float32) for port in info["inputs"]}
-    value, gradients = jax.value_and_grad(loss)({name: jnp.asarray(x, jnp.float64) for name, x in inputs.items()})
+    inputs = {
+        port["name"]: rng.normal(0, 0.3, port["shape"]).astype(np.float32)
+        for port in info["inputs"]
+    }
+    value, gradients = jax.value_and_grad(loss)(
+        {name: jnp.asarray(x, jnp.float64) for name, x in inputs.items()}
+    )
     expected = {"loss": value} | {f"d{name}": gradient for name, gradient in gradients.items()}
     with tempfile.TemporaryDirectory() as folder:
         for name, array in inputs.items():
             np.save(f"{folder}/{name}.npy", array)
-        subprocess.run([tg, "run", *chosen, "--in-dir", folder, "--out-dir", folder, *options], check=True)
-        pairs = [(np.load(f"{folder}/{port['name']}.npy"), expected[port["name"]]) for port in info["outputs"]]
-    return float(np.max([np.abs(found - wanted).max() / np.abs(wanted).max() for found, wanted in pairs]))
+        subprocess.run(
+            [tg, "run", *chosen, "--in-dir", folder, "--out-dir", folder, *options], check=True
+        )
+        pairs = [
+            (np.load(f"{folder}/{port['name']}.npy"), expected[port["name"]])
+            for port in info["outputs"]
+        ]
+    return float(
+        np.max([np.abs(found - wanted).max() / np.abs(wanted).max() for found, wanted in pairs])
+    )
 
 
 def main() -> None:

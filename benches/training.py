@@ -61,16 +61,22 @@ class Bench:
         ratios = []
         for model, program, variants in models:
             ours = self.bench([self.tg], *program)
-            runs = [output(sys.executable, HERE / "training_jax.py", model, way, self.seconds) for way in variants]
+            runs = [
+                output(sys.executable, HERE / "training_jax.py", model, way, self.seconds)
+                for way in variants
+            ]
             theirs = min(float(run.split()[0]) for run in runs)
             ratios.append(ours["min_ms"] / theirs)
             times = f"{ours['min_ms']:.3f} ms against {theirs:.3f} ms"
             print(f"{model} on {ours['threads']} threads: {times}, {ratios[-1]:.2f} (at most 1.0)")
-        return max(ratios) <= 1.0
+        return bool(max(ratios) <= 1.0)
 
     def scaling(self) -> bool:
         program = [MLP, "-D", f"BATCH={LARGE_BATCH}", "--threads", 1]
-        one, two = self.bench([self.tg], *program), self.bench(self.ranks(2), *program, "-D", "SHARED=1")
+        one, two = (
+            self.bench([self.tg], *program),
+            self.bench(self.ranks(2), *program, "-D", "SHARED=1"),
+        )
         ratio: float = 2 * one["median_ms"] / two["median_ms"]
         times = f"{one['median_ms']:.1f} ms a step alone and {two['median_ms']:.1f} ms on two ranks"
         print(f"{times}: {ratio:.2f} times the samples per second (at least 1.7)")
@@ -79,14 +85,29 @@ class Bench:
     def digits(self) -> bool:
         def train(ranks: int, compression: int) -> tuple[float, Any]:
             dims = {"BATCH": 64 // ranks, "RANKS": ranks, "COMPRESSION": compression}
-            program = [DIGITS / "train.tg", "-i", self.data(), *(f"-D{name}={n}" for name, n in dims.items())]
+            program = [
+                DIGITS / "train.tg",
+                "-i",
+                self.data(),
+                *(f"-D{name}={n}" for name, n in dims.items()),
+            ]
             sent = self.bench(self.ranks(ranks), *program, "--runs", 10).get("sent_bytes", 0)
-            output(*self.ranks(ranks), "run", *program, "--runs", 600, "--state-out", self.folder / "{rank}.safetensors")
+            output(
+                *self.ranks(ranks),
+                "run",
+                *program,
+                "--runs",
+                600,
+                "--state-out",
+                self.folder / "{rank}.safetensors",
+            )
             state, result = self.folder / "0.safetensors", self.folder / "accuracy.npy"
             evaluate = [DIGITS / "evaluate.tg", "-i", self.data(), "--weights", state]
             output(self.tg, "run", *evaluate, "-o", f"accuracy={result}")
             accuracy, kind = float(np.load(result)), ["f32", "bf16", "top 5%"][compression]
-            print(f"{ranks} rank(s), {kind}: {accuracy:.1%} of held-out digits, {sent} bytes sent by each in a step")
+            print(
+                f"{ranks} rank(s), {kind}: {accuracy:.1%} of held-out digits, {sent} bytes sent by each in a step"
+            )
             return accuracy, load_file(state)["losses"]
 
         runs = [train(1, 0), train(2, 0), train(2, 1), train(2, 2)]
@@ -96,21 +117,36 @@ class Bench:
 
     def prediction(self) -> bool:
         machine = self.folder / "cluster.toml"
-        for network, rate, latency in [("10 Gb/s, 30 us", 1.25, 30_000), ("100 Gb/s, 2 us", 12.5, 2000)]:
+        for network, rate, latency in [
+            ("10 Gb/s, 30 us", 1.25, 30_000),
+            ("100 Gb/s, 2 us", 12.5, 2000),
+        ]:
             for batch in [128, LARGE_BATCH]:
                 times = {}
                 for ranks in [1, 2, 8, 64]:
                     machine.write_text(CLUSTER.format(ranks=ranks, rate=rate, latency=latency))
-                    program = [MLP, f"-DBATCH={batch}", f"-DSHARED={int(ranks > 1)}", "--target", machine]
-                    times[ranks] = json.loads(output(self.tg, "schedule", *program, "--format", "json"))["makespan_ns"]
-                gains = ", ".join(f"{n * times[1] / ns:.1f} on {n}" for n, ns in times.items() if n > 1)
+                    program = [
+                        MLP,
+                        f"-DBATCH={batch}",
+                        f"-DSHARED={int(ranks > 1)}",
+                        "--target",
+                        machine,
+                    ]
+                    times[ranks] = json.loads(
+                        output(self.tg, "schedule", *program, "--format", "json")
+                    )["makespan_ns"]
+                gains = ", ".join(
+                    f"{n * times[1] / ns:.1f} on {n}" for n, ns in times.items() if n > 1
+                )
                 print(f"predicted for {network}, {batch} samples a rank: {gains}")
         return True
 
 
 def main() -> None:
     parts = ["speed", "scaling", "digits", "prediction"]
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--tg", default="target/release/tg")
     parser.add_argument("--seconds", type=float, default=2.0, help="for each timing")

@@ -32,16 +32,25 @@ def network(rows: Array, p: Arrays, layout: str = "NCHW") -> Array:
     x = (rows[:, :64] / 16).reshape((-1, 1, 8, 8) if first else (-1, 8, 8, 1))
     for w, b in [(p["w1"], p["b1"]), (p["w2"], p["b2"])]:
         w = w.reshape((len(b), -1, 3, 3) if first else (3, 3, -1, len(b)))
-        x = lax.conv_general_dilated(x, w, (1, 1), "SAME", None, None, (layout, "OIHW" if first else "HWIO", layout))
+        x = lax.conv_general_dilated(
+            x, w, (1, 1), "SAME", None, None, (layout, "OIHW" if first else "HWIO", layout)
+        )
         x = jax.nn.relu(x + (b[:, None, None] if first else b))
-    x = x.reshape(-1, 32, 4, 2, 4, 2).max((3, 5)) if first else x.reshape(-1, 4, 2, 4, 2, 32).max((2, 4))
+    x = (
+        x.reshape(-1, 32, 4, 2, 4, 2).max((3, 5))
+        if first
+        else x.reshape(-1, 4, 2, 4, 2, 32).max((2, 4))
+    )
     return x.reshape(-1, 512) @ p["w3"].reshape(10, 512).T + p["b3"]
 
 
 def mlp_step(rng: np.random.Generator, variant: str) -> tuple[Step, Any]:
     """As `training/mlp.tg`. The variant says which axis of a weight is the output."""
     x, labels = rng.random((128, 784), np.float32), rng.integers(0, 10, 128, np.int32)
-    layers = [(rng.normal(0, (2 / k) ** 0.5, (n, k)), np.zeros(n)) for n, k in [(512, 784), (512, 512), (10, 512)]]
+    layers = [
+        (rng.normal(0, (2 / k) ** 0.5, (n, k)), np.zeros(n))
+        for n, k in [(512, 784), (512, 512), (10, 512)]
+    ]
     params = [(jnp.asarray(w if variant == "rows" else w.T), jnp.asarray(b)) for w, b in layers]
 
     def loss(params: Any, x: Array, labels: Array) -> Array:
@@ -56,7 +65,11 @@ def mlp_step(rng: np.random.Generator, variant: str) -> tuple[Step, Any]:
         return jax.tree.map(lambda w, v: w - 0.001 * v, params, velocity), velocity, value
 
     compiled, data = jax.jit(step, donate_argnums=0), (jnp.asarray(x), jnp.asarray(labels))
-    return lambda state: compiled(state, *data), (params, jax.tree.map(jnp.zeros_like, params), jnp.zeros(()))
+    return lambda state: compiled(state, *data), (
+        params,
+        jax.tree.map(jnp.zeros_like, params),
+        jnp.zeros(()),
+    )
 
 
 def cnn_step(rng: np.random.Generator, variant: str) -> tuple[Step, Any]:
@@ -73,8 +86,13 @@ def cnn_step(rng: np.random.Generator, variant: str) -> tuple[Step, Any]:
         value, gradient = jax.value_and_grad(loss)(params, rows)
         mean = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, mean, gradient)
         square = jax.tree.map(lambda s, g: 0.999 * s + 0.001 * g * g, square, gradient)
-        pace, scale = 0.004 * jnp.maximum(1 - count / 600, 0.01) / (1 - 0.9**count), lax.rsqrt(1 - 0.999**count)
-        params = jax.tree.map(lambda w, m, s: w - pace * m / (jnp.sqrt(s) * scale + 1e-8), params, mean, square)
+        pace, scale = (
+            0.004 * jnp.maximum(1 - count / 600, 0.01) / (1 - 0.9**count),
+            lax.rsqrt(1 - 0.999**count),
+        )
+        params = jax.tree.map(
+            lambda w, m, s: w - pace * m / (jnp.sqrt(s) * scale + 1e-8), params, mean, square
+        )
         return params, mean, square, count + 1, value
 
     compiled, data = jax.jit(step, donate_argnums=0), jnp.asarray(rows)

@@ -39,6 +39,11 @@ pub fn is_distributed(graph: &Graph) -> bool {
     within(&graph.main)
 }
 
+/// Whether a run of the graph may wait for other processes.
+pub fn exchanges_messages(graph: &Graph) -> bool {
+    graph.main.nodes.iter().any(communicates)
+}
+
 /// Leaves no collective in `graph`. If it had any, `machine` gets a device for its network.
 pub fn lower(graph: &mut Graph, machine: &mut Machine) {
     if !is_distributed(graph) {

@@ -5,6 +5,7 @@ mod buffer;
 mod build;
 mod calibrate;
 mod check;
+mod checkpoint;
 mod console;
 mod devices;
 mod emit;

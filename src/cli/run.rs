@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use tegula_runtime::Signature;
 
+use super::checkpoint::{self, Start};
 use super::engine::{self, Engine};
 use super::expect::{self, Tolerance};
-use super::inputs::{Missing, ir_elem};
+use super::inputs::Missing;
 use super::options::{self, Execution, Program, assignment};
 use super::program::Opened;
 use super::{console, save, summary, trace};
-use crate::data::safetensors::{self, Archive};
 use crate::data::{Format, path_of_name};
 use crate::error::suggest;
 use crate::{Error, Result};
@@ -40,6 +40,12 @@ pub struct Args {
     /// Save the last state as a safetensors file
     #[arg(long, value_name = "FILE")]
     state_out: Option<PathBuf>,
+    /// Also save it after every N runs
+    #[arg(long, value_name = "N", requires = "state_out", value_parser = options::count())]
+    checkpoint_every: Option<u64>,
+    /// If the file of --state-out exists, start from its state, and do only the runs that it does not cover
+    #[arg(long, requires = "state_out")]
+    resume: bool,
     /// Write a timeline of the last run's steps, for Perfetto or chrome://tracing
     #[arg(long, value_name = "FILE", conflicts_with = "interpret")]
     trace: Option<PathBuf>,
@@ -90,16 +96,29 @@ pub fn run(args: Args) -> Result<()> {
     let inputs = inputs.finish(program, &signature, Missing::Fail)?;
 
     let mut engine = engine::start(&mut code, inputs, program, &args.execution)?;
-    if let Some(path) = &args.state_in {
-        load_state(&mut *engine, &signature, path).map_err(|error| error.within(path.display()))?;
+    let resume = args.state_out.as_deref().filter(|_| args.resume);
+    let mut done = Start { state_in: args.state_in.as_deref(), resume }.load(&mut *engine, &signature)?;
+    if let Some(path) = resume.filter(|_| done >= args.runs) {
+        console::warning(format!(
+            "{} covers {done} runs already, so nothing is run or written",
+            path.display()
+        ));
+        return Ok(());
     }
     engine.native().into_iter().for_each(|native| native.instance.set_tracing(args.trace.is_some()));
-    let (mut done, bar) = (0, (args.runs > 1).then(|| console::progress("running", args.runs)));
-    engine.run(&mut || {
-        bar.iter().for_each(|bar| bar.inc(1));
-        done += 1;
-        done < args.runs
-    })?;
+    let bar = (args.runs > 1).then(|| console::progress("running", args.runs).with_position(done));
+    while done < args.runs {
+        let due = args.checkpoint_every.and_then(|every| (done + 1).checked_next_multiple_of(every));
+        let pause = due.unwrap_or(args.runs).min(args.runs);
+        engine.run(&mut || {
+            bar.iter().for_each(|bar| bar.inc(1));
+            done += 1;
+            done < pause
+        })?;
+        if let Some(path) = args.state_out.as_ref().filter(|_| done < args.runs) {
+            save::file(path, state_file(&args, &*engine, &signature, done)?)?;
+        }
+    }
     drop(bar);
     if let Some(native) = engine.native() {
         native
@@ -152,11 +171,11 @@ impl Outputs {
     }
 }
 
-pub fn load_state(engine: &mut dyn Engine, signature: &Signature, path: &Path) -> Result<()> {
-    let archive = Archive::open(path)?;
-    signature.states.iter().enumerate().try_for_each(|(index, state)| {
-        engine.set_state(index, archive.tensor_as(&state.name, ir_elem(state.elem), &state.max_shape())?)
-    })
+/// The file for --state-out, after this many runs.
+fn state_file(args: &Args, engine: &dyn Engine, signature: &Signature, runs: u64) -> Result<Vec<u8>> {
+    let values = (0..signature.states.len()).map(|index| engine.state(index)).collect::<Result<Vec<_>>>()?;
+    let is_checkpoint = args.resume || args.checkpoint_every.is_some();
+    checkpoint::encode(signature, &values, is_checkpoint.then_some(runs)).map_err(Error::internal)
 }
 
 fn write(
@@ -182,10 +201,8 @@ fn write(
             staged.write(path, |to| format.write(name, &tensor, to))?;
         }
         if let Some(path) = &args.state_out {
-            let values =
-                (0..signature.states.len()).map(|index| engine.state(index)).collect::<Result<Vec<_>>>()?;
-            let named = signature.states.iter().map(|state| state.name.as_str()).zip(&values);
-            staged.write(path, |to| to.write_all(&safetensors::encode(named)?))?;
+            let bytes = state_file(args, engine, signature, args.runs)?;
+            staged.write(path, |to| to.write_all(&bytes))?;
         }
         to_stdout.iter().try_for_each(|to| console::print(engine.output(to.index)?.bytes))
     })

@@ -1,7 +1,7 @@
 //! `tg stream`
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -11,6 +11,7 @@ use indicatif::ProgressBar;
 use tegula_ir::tensor::Tensor;
 use tegula_runtime::{Event, Input, Output, Signature, Turn};
 
+use super::checkpoint::{self, Start};
 use super::engine::{self, Native};
 use super::frames::{Feed, Frame, Frames, Piece, Relay};
 use super::histogram::Histogram;
@@ -19,12 +20,8 @@ use super::options::{self, Execution, Program, assignment};
 use super::program::Opened;
 use super::trace::Trace;
 use super::{console, run, save};
-use crate::data::safetensors::{self, Archive};
 use crate::data::{Format, reserve};
 use crate::{Error, Result};
-
-/// In a checkpoint's metadata, the number of the first frame that it does not cover.
-const NEXT_FRAME: &str = "next_frame";
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -114,21 +111,12 @@ pub fn run(mut args: Args) -> Result<()> {
         }
     }
     let frames = Frames::new(feeds)?;
-    let resumed = args.state_out.as_deref().filter(|path| args.resume && path.exists());
-    if let Some(path) = resumed.or(args.state_in.as_deref()) {
-        run::load_state(&mut *engine, &signature, path).map_err(|error| error.within(path.display()))?;
-    }
-    let start =
-        resumed.map_or(Ok(0), |path| next_frame(path).map_err(|error| error.within(path.display())))?;
+    let resume = args.state_out.as_deref().filter(|_| args.resume);
+    let start = Start { state_in: args.state_in.as_deref(), resume }.load(&mut *engine, &signature)? as usize;
 
     let native = engine.native().ok_or_else(|| Error::usage("a stream cannot use --interpret"))?;
     let job = Job { args: &args, signature: &signature, constants, to_stdout, started: Instant::now() };
     job.stream(native, frames, start)
-}
-
-fn next_frame(checkpoint: &Path) -> Result<usize> {
-    let number = Archive::open(checkpoint)?.metadata(NEXT_FRAME).and_then(|text| text.parse().ok());
-    number.ok_or_else(|| Error::data("no stream saved this, so it cannot be resumed; use --state-in"))
 }
 
 struct Job<'a> {
@@ -331,9 +319,8 @@ impl Job<'_> {
         let value = |name| {
             state(name).map_err(Error::from).and_then(|s| engine::copied(s.elem(), s.shape(), s.bytes()))
         };
-        let values = names.clone().map(value).collect::<Result<Vec<_>>>()?;
-        safetensors::encode_with(names.zip(&values), Some((NEXT_FRAME, next.to_string())))
-            .map_err(Error::internal)
+        let values = names.map(value).collect::<Result<Vec<_>>>()?;
+        checkpoint::encode(self.signature, &values, Some(next as u64)).map_err(Error::internal)
     }
 }
 

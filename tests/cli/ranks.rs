@@ -67,15 +67,22 @@ fn a_process_on_its_own_is_the_only_rank() {
 fn ranks_sum_gather_and_resume() {
     let folder = Folder::with(&[SUMS, ("x0.csv", "1"), ("x1.csv", "2"), ("x2.csv", "4")]);
     folder.ok("build sums.tg -o sums.tgp --isa portable");
-    let line = "run sums.tgp -i x=x{rank}.csv --runs 2 --state-out s{rank}.safetensors";
-    let Some(_) = folder.job(0, &[line; 3]) else { return };
-    let line = "run sums.tgp -i x=x{rank}.csv --state-in s{rank}.safetensors \
-                -o total=t{rank}.csv -o all=a{rank}.csv -o runs=r{rank}.csv";
-    folder.job(0, &[line; 3]);
+    let line = |runs: u32| {
+        let state = "--state-out s{rank}.safetensors --checkpoint-every 2 --resume";
+        format!(
+            "run sums.tgp -i x=x{{rank}}.csv --runs {runs} {state} -o total=t{{rank}}.csv -o all=a{{rank}}.csv -o runs=r{{rank}}.csv"
+        )
+    };
+    // The last rank ends the job after 3 runs, and has a later checkpoint than the others.
+    let Some(_) = folder.job(1, &[&line(5), &line(5), &line(3)]) else { return };
+    folder.job(1, &[line(5).as_str(); 3]).unwrap().says("rank 0 covers 2 runs, and that of rank 2 covers 3");
+    folder.write("s2.safetensors", folder.read("s0.safetensors"));
+    folder.job(0, &[line(5).as_str(); 3]);
+    folder.ok(&line(5)).says("covers 5 runs already");
     for rank in 0..3 {
         assert_eq!(folder.numbers(&format!("t{rank}.csv")), [7.0, 7.0 * 39999.0]);
         assert_eq!(folder.numbers(&format!("a{rank}.csv")), [3.0, 13.0, 23.0]);
-        assert_eq!(folder.numbers(&format!("r{rank}.csv")), [9.0]);
+        assert_eq!(folder.numbers(&format!("r{rank}.csv")), [15.0]);
     }
 }
 

@@ -154,15 +154,17 @@ impl Group {
         outcome.and_then(|()| self.lock().post.close()).map_err(failure)
     }
 
-    /// Whether every rank wishes it. All must ask at the same point between their runs.
+    /// The number of every rank. All must ask at the same point between their runs.
     #[doc(hidden)]
-    pub fn agree(&self, wish: bool) -> Result<bool> {
-        let (part, mut refusals) =
-            (Part { elem: Elem::U32, shape: &[], bytes: &u32::from(!wish).to_ne_bytes() }, [0u32]);
-        let ticket = self.start(|state| state.collectives.start(&mut state.post, Operation::Reduce, &[part]));
+    pub fn compare(&self, number: u64) -> Result<Vec<u64>> {
+        let (part, mut all) =
+            (Part { elem: Elem::I64, shape: &[], bytes: &number.to_ne_bytes() }, vec![0; self.ranks()]);
+        let ticket = self.start(|state| state.collectives.start(&mut state.post, Operation::Gather, &[part]));
         let arrived = ticket.and_then(|ticket| self.collect(ticket, PATIENCE));
-        arrived.and_then(|all| all.result(0, bytemuck::cast_slice_mut(&mut refusals), 1)).map_err(failure)?;
-        Ok(refusals == [0])
+        arrived
+            .and_then(|arrived| arrived.result(0, bytemuck::cast_slice_mut(&mut all), self.ranks()))
+            .map_err(failure)?;
+        Ok(all)
     }
 
     fn collect(&self, ticket: u32, patience: Duration) -> Outcome<Arrived> {
