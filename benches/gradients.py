@@ -1,4 +1,4 @@
-"""Check the gradients of an MLP, a CNN and an attention block against JAX's. Exits 1 if one differs."""
+"""Check the gradients of an MLP, two CNNs and an attention block against JAX's. Exits 1 if one differs."""
 
 import argparse
 import json
@@ -11,7 +11,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from training_jax import Arrays, network
 
@@ -27,6 +27,13 @@ def mlp(p: Arrays) -> Array:
 
 def cnn(p: Arrays) -> Array:
     return jnp.sin(network(p["x"], p)).sum()
+
+
+def strided(p: Arrays) -> Array:
+    a = jax.nn.relu(lax.conv(p["x"], p["w"], (2, 2), "SAME"))
+    pooled = lax.reduce_window(a, -jnp.inf, lax.max, (1, 1, 3, 3), (1, 1, 2, 2), "VALID")
+    y = lax.conv_general_dilated(pooled, p["taps"][:, None], (1, 1), "SAME", feature_group_count=16)
+    return (y**2).sum()
 
 
 def attention(p: Arrays) -> Array:
@@ -72,7 +79,7 @@ def main() -> None:
     tg = parser.parse_args().tg
     jax.config.update("jax_enable_x64", True)
     errors = []
-    for loss in [mlp, cnn, attention]:
+    for loss in [mlp, cnn, strided, attention]:
         for options in [[], ["--objective", "memory"], ["--no-fuse", "--isa", "portable"]]:
             errors.append(worst_error(tg, loss, options))
             print(f"{loss.__name__:10} {errors[-1]:.1e}  {' '.join(options)}")

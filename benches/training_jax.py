@@ -35,11 +35,11 @@ def network(rows: Array, p: Arrays, layout: str = "NCHW") -> Array:
         x = lax.conv_general_dilated(
             x, w, (1, 1), "SAME", None, None, (layout, "OIHW" if first else "HWIO", layout)
         )
-        x = jax.nn.relu(x + (b[:, None, None] if first else b))
+        x = jax.nn.gelu(x + (b[:, None, None] if first else b), approximate=False)
     x = (
-        x.reshape(-1, 32, 4, 2, 4, 2).max((3, 5))
+        x.reshape(-1, 32, 4, 2, 4, 2).mean((3, 5))
         if first
-        else x.reshape(-1, 4, 2, 4, 2, 32).max((2, 4))
+        else x.reshape(-1, 4, 2, 4, 2, 32).mean((2, 4))
     )
     return x.reshape(-1, 512) @ p["w3"].reshape(10, 512).T + p["b3"]
 
@@ -87,7 +87,7 @@ def cnn_step(rng: np.random.Generator, variant: str) -> tuple[Step, Any]:
         mean = jax.tree.map(lambda m, g: 0.9 * m + 0.1 * g, mean, gradient)
         square = jax.tree.map(lambda s, g: 0.999 * s + 0.001 * g * g, square, gradient)
         pace, scale = (
-            0.004 * jnp.maximum(1 - count / 600, 0.01) / (1 - 0.9**count),
+            0.01 * jnp.maximum(1 - count / 600, 0.01) / (1 - 0.9**count),
             lax.rsqrt(1 - 0.999**count),
         )
         params = jax.tree.map(

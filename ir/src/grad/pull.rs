@@ -17,7 +17,8 @@ use crate::rewrite::{Import, Rewriter, Rule, copy_all, deep};
 use crate::scalar::{BinOp, Reducer, UnOp};
 use crate::size::Size;
 
-/// Cotangents that take more expressions than this are computed together, and not once for each load.
+/// Cotangents that take more expressions than this are computed together, and not once for each load. So
+/// is one that several loads share.
 const MOST_REPEATED: usize = 96;
 /// A factor that is read this many times for each of its elements is made finite beforehand.
 const OFTEN: f64 = 8.0;
@@ -56,8 +57,11 @@ impl Backward<'_> {
     /// Takes a seeded site. `is_inner` says that some of its axes are binders, so it is too large to store.
     pub fn pull(&mut self, site: &Site, is_masked: bool, is_inner: bool) -> Passed {
         let (mut ends, masks) = self.chain(site, is_masked)?;
-        if !is_inner && masks.len() > 1 && ends.func().len() > MOST_REPEATED {
-            ends = self.emit.store(ends, |at| at > 0 && at % 3 == 0);
+        if !is_inner && masks.len() > 1 {
+            let (roots, is_long) = (ends.roots().to_vec(), ends.func().len() > MOST_REPEATED);
+            let cotangents: Vec<ExprId> = Seed::all(&ends).map(|end| end.cotangent).collect();
+            let is_shared = |e: ExprId| cotangents.iter().filter(|&&other| other == e).count() > 1;
+            ends = self.emit.store(ends, |at| at > 0 && at % 3 == 0 && (is_long || is_shared(roots[at])));
         }
         for (end, is_masked) in Seed::all(&ends).zip(masks) {
             match &ends.func()[end.of] {
