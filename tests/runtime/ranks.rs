@@ -13,7 +13,8 @@ pub fn on_ranks<T: Send>(
     work: impl Fn(usize, &mut Instance) -> T + Sync,
 ) -> Vec<T> {
     let rank = |group: Group| {
-        let runtime = Runtime::builder().threads(1 + group.rank() % 3).policy(POLICIES[group.rank() % 3]);
+        let (threads, policy) = ([2, 1, 3][group.rank() % 3], POLICIES[(group.rank() + ranks) % 3]);
+        let runtime = Runtime::builder().threads(threads).policy(policy);
         let result = work(group.rank(), &mut Instance::new(plan, &runtime.group(&group).build()).unwrap());
         drop(group.leave());
         result
@@ -130,4 +131,40 @@ fn a_rank_that_never_comes_is_not_waited_for_past_the_time_out() {
     instance.set_timeout(Some(Duration::from_millis(50)));
     let error = run::<f32>(&mut instance, &[Input::new(&[1.0f32])]).unwrap_err();
     assert!(matches!(error.kind(), ErrorKind::Rank | ErrorKind::TimedOut), "{error}");
+}
+
+#[cfg(feature = "gpu")]
+#[test]
+fn a_rank_that_loses_its_gpu_carries_on_and_repeats_no_collective() {
+    let plan = super::gpu_plan(
+        "pipeline p(x: i32[64]) -> (y: i32[64]) {
+            state total: i32[64] = 0;
+            var v = allreduce(x * 3 + total);
+            repeat round < 2 {
+                let all = allgather(v * 5, 2);
+                v = allreduce(v + round) - all[1];
+            }
+            total = total + v;
+            let y = total ^ x;
+        }",
+    );
+    let job = |loss: Option<u64>| {
+        let (groups, failing) = (Group::of_threads(2).unwrap(), super::gpu::builder()?);
+        let failing = failing.rehearse(loss.map(tegula_runtime::GpuFault::Loss));
+        let rank = |runtime: tegula_runtime::RuntimeBuilder, rank: usize| {
+            let mut instance = Instance::new(&plan, &runtime.group(&groups[rank]).build()).unwrap();
+            let x: Vec<i32> = (0..64).map(|at| at + rank as i32).collect();
+            [(); 3].map(|()| (run::<i32>(&mut instance, &[Input::new(&x)]).unwrap(), instance.used_gpu()))
+        };
+        Some(std::thread::scope(|scope| {
+            scope.spawn(|| rank(Runtime::builder().device(tegula_runtime::Device::Cpu), 0));
+            rank(failing, 1)
+        }))
+    };
+    let Some(whole) = job(None) else { return };
+    for loss in [0, 1, 3, 4, 8] {
+        let runs = job(Some(loss)).unwrap();
+        assert!(runs.iter().any(|run| !run.1), "the GPU was not lost at step {loss}");
+        assert!(runs.iter().map(|run| &run.0).eq(whole.iter().map(|run| &run.0)), "at step {loss}");
+    }
 }

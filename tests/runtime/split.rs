@@ -166,3 +166,55 @@ fn a_server_that_is_absent_or_has_another_plan_is_reported() {
         );
     });
 }
+
+/// Definitions and updates, most of them pinned to one of three ranks.
+fn scattered(rng: &mut fastrand::Rng) -> String {
+    let mut lines = vec!["state s: i32[2, 500] = 1; let t0 = x; @on(second) let t1 = x * 3;".to_owned()];
+    for at in 2..12 {
+        let [a, b] = [(); 2].map(|()| format!("t{}", rng.usize(..at)));
+        let on = rng.choice(["", "@on(edge)", "@on(first)", "@on(second)"]).unwrap();
+        lines.push(match rng.u32(..6) {
+            0 => format!("{on} let t{at}[r < 2, i < 500] = {a}[1 - r, i] + sum[k]({b}[r, k]);"),
+            1 => format!("{on} var t{at} = {a}; {on} t{at}[1, {b}[0, i] % 500] += i for [i];"),
+            2 => format!("{on} var t{at} = {a}; {on} t{at}[0] = {b}[1] * 7 + TABLE[{b}[0, 0] % 3];"),
+            3 => format!("{on} s[1] = s[0] + {a}[1]; {on} let t{at} = s - {b};"),
+            4 => format!("var t{at} = {a}; when {b}[0, 1] % 2 == 0 {{ {on} t{at} = t{at} * 5; }}"),
+            _ => format!("{on} let t{at}[r < 2, i < 500] = {a}.wrap[r, i + 1] * {b}[r, i];"),
+        });
+    }
+    let all: Vec<String> = (1..12).map(|at| format!("t{at}")).collect();
+    let (lines, all) = (lines.join("\n"), all.join(" ^ "));
+    format!(
+        "const TABLE = [4, 5, 6]; pipeline p(x: i32[2, 500]) -> (y: i32[2, 500]) {{ {lines} let y = {all}; }}"
+    )
+}
+
+#[test]
+fn any_placement_on_three_ranks_gives_the_results_of_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, x) = (folder.path().join("three.toml"), (0..1000).collect::<Vec<i32>>());
+    let device = |name: &str, memory: &str, rank: u32| {
+        format!(
+            "[[device]]\nname = '{name}'\nkind = 'cpu'\nmemory = '{memory}'\nworkers = 2\nwake_ns = 0\nrank = {rank}\n[[memory]]\nname = '{memory}'\n"
+        )
+    };
+    let link = |ends: &str| format!("[[link]]\nbetween = [{ends}]\ngb_per_s = 5.0\n");
+    for seed in 0..8 {
+        let devices = [device("edge", "host", 0), device("first", "a", 1), device("second", "b", 2)];
+        let links = ["'host', 'a'", "'host', 'b'", "'a', 'b'"].map(link);
+        std::fs::write(&path, devices.concat() + &links[..2 + seed % 2].concat()).unwrap();
+        let source = scattered(&mut fastrand::Rng::with_seed(seed as u64));
+        let plan = plan_with(Compiler::new().target(path.to_str().unwrap()), &source);
+        let runs = |instance: &mut Instance| {
+            [(); 6].map(|()| (run::<i32>(instance, &[Input::new(&x)]).unwrap(), instance.used_servers()))
+        };
+        let expected = runs(&mut super::instance(&plan, 1));
+        on_ranks(&plan, 3, |rank, instance| {
+            if rank > 0 {
+                return instance.serve().unwrap();
+            }
+            let found = runs(instance);
+            assert!(found[0].1 && found.iter().zip(&expected).all(|(a, b)| a.0 == b.0), "{source}");
+        });
+    }
+}

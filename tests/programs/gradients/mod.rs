@@ -14,7 +14,7 @@ use tegula_ir::tensor::{Tensor, element_count};
 use crate::paths::{Path, Setting, Trial, elaborate, numbers, tensor};
 
 const USUAL_SEEDS: u64 = 120;
-/// One program in this many is also compiled.
+/// One program in this many is also compiled, and a quarter of those for a GPU.
 const COMPILED: u64 = 3;
 
 /// Inputs for a graph whose per-run dim, if it has one, is `n`. Every float is an `f32`, whatever its type.
@@ -75,7 +75,7 @@ fn try_seed(seed: u64, text: &str) -> Result<(), String> {
     let mut rng = Rng::with_seed(seed);
     let mut trial = |elem: Elem| {
         let graph = elaborate(&text.replace('T', elem.name()), &Default::default())?;
-        let sizes = if text.starts_with("dim") { &[generate::BOUND, 2, 1][..] } else { &[0] };
+        let sizes = if text.starts_with("dim") { &[generate::BOUND, 2, 1, 0][..] } else { &[0] };
         let runs = sizes.iter().map(|&n| inputs(&graph, &mut rng, n)).collect();
         Ok::<_, String>(Trial { graph, weights: Vec::new(), runs })
     };
@@ -83,6 +83,9 @@ fn try_seed(seed: u64, text: &str) -> Result<(), String> {
     double.runs.iter().try_for_each(|given| differences(&double.graph, given, &mut rng))?;
     if !seed.is_multiple_of(COMPILED) {
         return Ok(());
+    }
+    if seed.is_multiple_of(4 * COMPILED) && crate::adapter::is_software() {
+        return compiled(&single, Path::on_gpu(Setting::Gpu), 1e-3);
     }
     let setting = [Setting::Plain, Setting::Cramped, Setting::Pitched][rng.usize(..3)];
     let path = Path { isa: tegula::internal::host_isa(), is_fused: true, setting };
