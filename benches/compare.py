@@ -3,6 +3,7 @@
     python benches/compare.py peers [WORKLOAD...] --threads 1 2 [--isa avx2]
     python benches/compare.py forms [WORKLOAD...]    # the same computations, written in other ways
     python benches/compare.py sizes [WORKLOAD...]    # prime sizes, and ten times the size
+    python benches/compare.py models [MODEL...]      # ONNX models, which it downloads
 
 Outputs are checked with `peers.py check` before anything is timed. Sides take turns for several
 rounds and keep their best time, so that a busy moment does not decide a ratio.
@@ -61,6 +62,7 @@ SIZES = {
     ),
 }
 WORKLOADS = [*SIZES, "mlp"]
+MODELS = ["minilm", "resnet18"]
 # The usual sizes fit in a large last-level cache. This many times as much does not.
 OUT_OF_CACHE = 4
 
@@ -226,7 +228,25 @@ def other_sizes(bench: Bench, workloads: list[str]) -> Iterator[Row]:
         }
 
 
-MODES = {"peers": against_peers, "forms": other_forms, "sizes": other_sizes}
+def models(bench: Bench, workloads: list[str]) -> Iterator[Row]:
+    for workload in workloads:
+        inputs, model = bench.inputs(workload), bench.args.data / workload / "model.onnx"
+        bench.check(workload, model)
+        ours, peers = [], []
+        for _ in range(bench.args.rounds):
+            peers += bench.time_peers(workload)
+            ours.append(bench.time(model, inputs))
+        best, peer = fastest(ours)["min_ms"], fastest(peers)
+        yield {
+            "workload": workload,
+            "ours_ms": best,
+            "fastest_peer": peer["peer"],
+            "peer_ms": peer["min_ms"],
+            "over_peer": best / peer["min_ms"],
+        }
+
+
+MODES = {"peers": against_peers, "forms": other_forms, "sizes": other_sizes, "models": models}
 
 
 def cell(value: object) -> str:
@@ -243,7 +263,7 @@ def parse_arguments() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("mode", choices=MODES)
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS + MODELS))
     parser.add_argument("--threads", type=int, nargs="+", default=[1])
     parser.add_argument("--isa", help="Tegula's instruction set; the peers always use the best")
     parser.add_argument("--seconds", type=float, default=1.0, help="for each side in each round")
@@ -252,7 +272,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--data", type=Path, default=TARGET / "bench-data")
     parser.add_argument("--json", action="store_true", help="also print the rows as JSON")
     args = parser.parse_args()
-    if unknown := set(args.workloads) - set(WORKLOADS):
+    known = MODELS if args.mode == "models" else WORKLOADS
+    args.workloads = args.workloads or known
+    if unknown := set(args.workloads) - set(known):
         parser.error(f"no workload is named {', '.join(sorted(unknown))}")
     if not all(1 <= threads <= len(os.sched_getaffinity(0)) for threads in args.threads):
         parser.error(f"--threads must be from 1 to {len(os.sched_getaffinity(0))}")
@@ -271,7 +293,7 @@ def main() -> None:
         os.sched_setaffinity(0, cores[:threads])  # both sides inherit the same cores
         print(f"\nthreads: {threads}, isa: {args.isa or 'the best'}", file=sys.stderr)
         columns: list[str] = []
-        for row in MODES[args.mode](Bench(args, threads), args.workloads or WORKLOADS):
+        for row in MODES[args.mode](Bench(args, threads), args.workloads):
             if not columns:
                 columns = list(row)
                 print_line(columns, columns)
