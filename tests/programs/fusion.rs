@@ -246,18 +246,37 @@ fn subscripts_that_divide_an_axis_are_dense_in_each_phase() {
 
 #[test]
 fn other_forms_of_a_program_get_its_kernels() {
+    let image = [("H", 37), ("W", 70)];
+    let (product, heads) = ([("M", 37), ("K", 20), ("N", 50)], [("HEADS", 2), ("T", 21), ("D", 16)]);
+    let read = |name: &str| {
+        std::fs::read_to_string(format!("{}/benches/{name}.tg", env!("CARGO_MANIFEST_DIR"))).unwrap()
+    };
     let shapes = |text: &str| -> Vec<_> {
         stages(text).into_iter().map(|stage| (stage.extents, stage.strategy)).collect()
     };
-    let (image, product) = ([("H", 37), ("W", 70)], [("M", 37), ("K", 20), ("N", 50)]);
-    for (plain, form, dims) in [
-        (HARRIS, include_str!("../../benches/forms/harris.separable.tg"), &image[..]),
-        (HARRIS, include_str!("../../benches/forms/harris.tasks.tg"), &image),
-        (MATMUL, include_str!("../../benches/forms/matmul.transposed.tg"), &product),
+    for (name, forms, dims) in [
+        ("harris", &["separable", "tasks", "transposed"][..], &image[..]),
+        ("unsharp", &["planar"], &image),
+        ("matmul", &["transposed", "terms"], &product),
+        ("attention", &["transposed"], &heads),
+        ("softmax", &["transposed"], &[("R", 19), ("C", 37)]),
     ] {
-        assert_eq!(shapes(form), shapes(plain), "{form}");
-        agrees(form, dims);
+        for form in forms.iter().map(|form| read(&format!("forms/{name}.{form}"))) {
+            assert_eq!(shapes(&form), shapes(&read(&format!("programs/{name}"))), "{form}");
+            agrees(&form, dims);
+        }
     }
+    let (window, inline) = (read("forms/unsharp.window"), read("forms/attention.inline"));
+    assert_eq!(stages(&window).len(), 2, "a pass down, and one across");
+    agrees(&window, &image);
+    agrees(&inline, &heads);
+    agrees(
+        &inline.replace(
+            "sum[j](exp(s[h, i, j] - peak[h, i]) *",
+            "sum[j < i + 1](exp(s[h, i, j] - peak[h, i]) *",
+        ),
+        &heads,
+    );
 }
 
 #[test]

@@ -196,9 +196,10 @@ impl Context<'_> {
             let is_block = reduction.block.is_some_and(|block| block.0 == level);
             let length =
                 self.func.as_int(own.start).zip(self.func.as_int(own.end)).map(|(start, end)| end - start);
-            let is_product = matches!(self.func[reduction.term], Expr::Fma(..))
-                && self.frame.rows.len() > 1
-                && self.func.len() <= 64;
+            let is_product =
+                matches!(self.func[reduction.term], Expr::Fma(..) | Expr::Binary(BinOp::Mul, ..))
+                    && self.frame.rows.len() > 1
+                    && self.func.len() <= 64;
             if is_product
                 && level > 0
                 && level + 1 == reduction.binders.len()

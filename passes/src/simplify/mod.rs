@@ -3,15 +3,16 @@
 mod canonical;
 mod convolve;
 mod exact;
+mod factors;
 mod gpu;
 mod outline;
 mod pack;
 mod prepare;
+mod reorder;
 mod scatter;
 mod separate;
 mod share;
 mod split;
-mod transposes;
 mod unbounded;
 
 use tegula_ir::attrs::Side;
@@ -24,10 +25,16 @@ pub(crate) use share::drop_unused;
 
 /// Rewrites `graph` to an equal one with no unbounded value and no dead node.
 pub fn general(graph: &mut Graph, isa: Isa) {
+    reorder::reorder(graph);
     expand(graph, &mut separate::separate_windows);
+    expand(graph, &mut factors::hoist);
     canonical::canonicalise(graph, isa);
     share::drop_unused(graph);
     unbounded::bound(graph);
+    let mut broadcasts = factors::Broadcasts::default();
+    expand(graph, &mut |graph, node, out| broadcasts.inline(graph, node, out));
+    expand(graph, &mut factors::store_costly);
+    share::drop_unused(graph);
 }
 
 /// Rewrites the nodes that are meant for a GPU, and gives those that it cannot run back to the CPU.
@@ -39,8 +46,6 @@ pub fn for_gpu(graph: &mut Graph, machine: &Machine) {
 
 /// Rewrites the other nodes, and then takes from the whole graph what need not be done in each run.
 pub fn for_cpu(graph: &mut Graph, isa: Isa) {
-    let mut transposes = transposes::Transposes::of(graph);
-    expand(graph, &mut |graph, node, out| transposes.remove(graph, node, out));
     convolve::convolve(graph, isa);
     expand(graph, &mut scatter::separate_reads);
     expand(graph, &mut outline::outline);
