@@ -1,11 +1,11 @@
 //! The ways to run a program: the interpreter, and each instruction set, fused and unfused.
 
 use std::fmt;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use tegula::internal::{Planned, plan};
 use tegula_backends::{assemble, cpu};
-use tegula_ir::graph::{Graph, Layout};
+use tegula_ir::graph::{Body, Graph, Layout};
 use tegula_ir::interpret::{self, Interpreter};
 use tegula_ir::machine::{Device, Link, Machine, Memory};
 use tegula_ir::scalar::{Elem, Scalar, cast};
@@ -15,7 +15,7 @@ use tegula_ir::tensor::{Tensor, element_count};
 use tegula_lang::Program;
 use tegula_passes::schedule::{Devices, Objective, Options};
 use tegula_plan::{Contents, WeightData};
-use tegula_runtime::{ErrorKind, Input, Instance, Output, Plan, Runtime};
+use tegula_runtime::{ErrorKind, GpuFault, Input, Instance, Output, Plan, Runtime};
 
 use crate::guarded::Guarded;
 
@@ -46,6 +46,9 @@ pub enum Setting {
     Gpu,
     /// The same with far smaller limits, so that small tensors meet them.
     SmallGpu,
+    /// This seed decides which nodes stay on the CPU, whether the GPU has a memory of its own, and at
+    /// which step it is lost, if at any.
+    Mixed(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -80,7 +83,7 @@ impl Path {
     }
 
     pub fn has_gpu(self) -> bool {
-        matches!(self.setting, Setting::Gpu | Setting::SmallGpu)
+        matches!(self.setting, Setting::Gpu | Setting::SmallGpu | Setting::Mixed(_))
     }
 
     /// Workers cost nothing to wake on it, so that even small kernels are shared among them.
@@ -100,6 +103,9 @@ impl Path {
                 let limits = &mut gpu.limits;
                 (limits.binding_bytes, limits.workgroup_bytes, limits.invocations) = (8 << 10, 2 << 10, 32);
             }
+            if matches!(self.setting, Setting::Mixed(seed) if seed % 5 == 4) {
+                gpu.memory = between[0];
+            }
             machine.devices.push(gpu);
             machine.links.push(Link { between, gb_per_s: 10.0, latency_ns: 100, channels: 1 });
         }
@@ -110,10 +116,19 @@ impl Path {
         let mut options = Options { no_fuse: !self.is_fused, ..Options::default() };
         match self.setting {
             Setting::Pitched => options.objective = Objective::Memory,
-            Setting::Gpu | Setting::SmallGpu => options.devices = Devices::Gpu,
+            Setting::Gpu | Setting::SmallGpu | Setting::Mixed(_) => options.devices = Devices::Gpu,
             Setting::Plain | Setting::Cramped => {}
         }
         options
+    }
+}
+
+fn keep_some_on_cpu(body: &mut Body, dice: &mut fastrand::Rng) {
+    for node in &mut body.nodes {
+        if node.op.func().is_some() && dice.u8(..3) == 0 {
+            Arc::make_mut(&mut node.attrs).on = Some(("cpu".into(), node.span));
+        }
+        node.op.bodies_mut().into_iter().for_each(|inner| keep_some_on_cpu(inner, dice));
     }
 }
 
@@ -213,14 +228,23 @@ impl Trial {
                     Layout::Pitched(graph.dims.given(&format!("{input}.pitch"), 1 << 30));
             }
         }
+        let mut runtime = path.has_gpu().then(crate::adapter::runtime).flatten();
+        if let Setting::Mixed(seed) = path.setting {
+            let mut dice = fastrand::Rng::with_seed(seed);
+            keep_some_on_cpu(&mut graph.main, &mut dice);
+            let fault = [GpuFault::Loss, GpuFault::LossInTransfer][dice.usize(..2)](dice.u64(..12));
+            if dice.bool() {
+                runtime = crate::adapter::builder().map(|it| it.threads(3).rehearse(Some(fault)).build());
+            }
+        }
         let planned = || plan(graph, path.machine(), path.isa, &path.options());
-        match path.has_gpu().then(crate::adapter::runtime).flatten() {
+        match runtime {
             Some(runtime) => self.execute_on_gpu(planned, &runtime),
             None => self.execute_as(planned, inspect),
         }
     }
 
-    /// A fault of the GPU is an error, and the CPU never stands in.
+    /// The CPU never stands in, but in a run that has lost its GPU to a rehearsal.
     fn execute_on_gpu(
         &self,
         planned: impl FnOnce() -> Result<Planned, tegula::Error>,
@@ -236,7 +260,8 @@ impl Trial {
         let mut instance = Instance::new(&plan, runtime).map_err(|error| error.to_string())?;
         let run = |inputs: &Vec<Tensor>| {
             let outcome = self.run_once(&mut instance, inputs, true)?;
-            let is_idle = has_shaders && outcome.outputs.is_ok() && !instance.used_gpu();
+            let is_lost = instance.warnings().iter().any(|warning| warning.to_string().contains("was lost"));
+            let is_idle = has_shaders && outcome.outputs.is_ok() && !instance.used_gpu() && !is_lost;
             if is_idle { Err("the GPU was not used".into()) } else { Ok(outcome) }
         };
         self.runs.iter().map(run).collect()

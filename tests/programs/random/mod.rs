@@ -11,6 +11,7 @@ mod compare;
 mod coverage;
 mod generate;
 mod isolate;
+mod mixed;
 mod num;
 mod shrink;
 

@@ -1,0 +1,15 @@
+//! The same programs with each node on a side by chance, and with the GPU lost at some step.
+
+use super::{search, variable};
+use crate::paths::{Path, Setting};
+
+const USUAL_SEEDS: u64 = 30;
+
+#[test]
+fn random_programs_agree_across_devices_and_after_a_loss() {
+    // They expect a CPU's rounding and NaN.
+    if crate::adapter::is_software() {
+        let count = variable("TG_GPU_SEEDS").unwrap_or(USUAL_SEEDS);
+        search(count, |seed| vec![Path::on_gpu(Setting::Mixed(seed))]);
+    }
+}
