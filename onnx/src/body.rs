@@ -105,13 +105,18 @@ impl Body {
     }
 
     /// The indented text of the statements that `results` need, and the weights that they name.
-    pub fn finish<'a>(self, results: impl Iterator<Item = &'a str>) -> (String, Vec<(String, Tensor)>) {
+    pub fn text<'a>(
+        &self,
+        results: impl Iterator<Item = &'a str>,
+        with_assertions: bool,
+    ) -> (String, Vec<(String, Tensor)>) {
         let mut used: FxHashSet<String> = results.map(str::to_owned).collect();
         let (mut lines, mut weights) = (Vec::new(), Vec::new());
-        for Statement { defines, mut text, weight } in self.statements.into_iter().rev() {
-            if !defines.is_empty() && !defines.iter().any(|name| used.contains(name)) {
+        for Statement { defines, text, weight } in self.statements.iter().rev() {
+            if !(with_assertions && defines.is_empty() || defines.iter().any(|name| used.contains(name))) {
                 continue;
             }
+            let mut text = text.clone();
             if text.starts_with("let (") {
                 for unused in defines.iter().filter(|&name| !used.contains(name)) {
                     text = names::replaced(&text, unused, "_");
@@ -120,7 +125,7 @@ impl Body {
             let values = names::words(&text).filter(|&(at, word)| !text[at + word.len()..].starts_with('('));
             used.extend(values.map(|word| word.1.to_owned()));
             lines.extend(text.lines().rev().map(indented));
-            weights.extend(weight);
+            weights.extend(weight.clone());
         }
         weights.reverse();
         (lines.into_iter().rev().collect(), weights)

@@ -182,7 +182,7 @@ impl Op<'_> {
     }
 
     /// The same, where the source will not need the compiler to know it.
-    fn equal_in_each_run(&self, a: &Size, b: &Size, what: &str) -> Result<Size> {
+    pub fn equal_in_each_run(&self, a: &Size, b: &Size, what: &str) -> Result<Size> {
         match (a - b).fixed() {
             Some(0) => {}
             Some(_) => refuse!("{what} differ: {a} and {b}"),

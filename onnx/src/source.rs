@@ -42,27 +42,15 @@ pub fn write(
             None => arguments.push(value.clone()),
         }
     }
-    let (statements, weights) = body.finish(results.iter().map(|result| result.text.as_str()));
+    let (statements, weights) = body.text(results.iter().map(|result| result.text.as_str()), true);
 
-    let mut called = calls(&statements);
-    let mut helpers = Vec::new();
-    for helper in HELPERS.rsplit("\n\n") {
-        let defined = helper.lines().find_map(|line| line.strip_prefix("fn ")?.split(['<', '(']).next());
-        if defined.is_some_and(|name| called.contains(name)) {
-            called.extend(calls(helper));
-            helpers.insert(0, format!("{}\n", helper.trim_end()));
-        }
-    }
+    let Needs { called, imports, helpers } = Needs::of(&statements);
     let mut name = legal_name(request.name);
     if called.contains(name.as_str()) || name == "reshape" {
         name += "_model";
     }
 
-    let imports = MODULES.iter().filter(|module| module.1.split(' ').any(|task| called.contains(task)));
-    let mut sections = vec![
-        "// Imported from an ONNX model.\n".to_owned(),
-        imports.map(|module| format!("import std.{};\n", module.0)).collect(),
-    ];
+    let mut sections = vec!["// Imported from an ONNX model.\n".to_owned(), imports];
     if let Some(file) = request.weights_file {
         if file.contains(char::is_control) {
             refuse!("source cannot name a file that has a control character in its name");
@@ -86,6 +74,42 @@ pub fn write(
     let names = inputs.chain(interface.results.iter().map(|(&original, name)| (original, name)));
     let names = names.map(|(original, name)| (name.clone(), original.to_owned())).collect();
     Ok(Imported { source: sections.join("\n"), weights, names })
+}
+
+/// A pipeline with no inputs, whose one output is a tensor that follows from constants.
+pub fn of_constant(value: &Value, body: &mut Body) -> Imported {
+    let (result, (statements, weights)) =
+        (body.names.fresh("result"), body.text([&*value.text].into_iter(), false));
+    let (Needs { imports, helpers, .. }, ty) = (Needs::of(&statements), value.type_name());
+    let pipeline =
+        format!("pipeline constant() -> ({result}: {ty}) {{\n{statements}let {result} = {value};\n}}\n");
+    Imported { source: [imports, pipeline, helpers.concat()].concat(), weights, names: Vec::new() }
+}
+
+/// What some statements need around them.
+struct Needs<'a> {
+    called: BTreeSet<&'a str>,
+    imports: String,
+    helpers: Vec<String>,
+}
+
+impl Needs<'_> {
+    fn of(statements: &str) -> Needs<'_> {
+        let (mut called, mut helpers) = (calls(statements), Vec::new());
+        for helper in HELPERS.rsplit("\n\n") {
+            let defined = helper.lines().find_map(|line| line.strip_prefix("fn ")?.split(['<', '(']).next());
+            if defined.is_some_and(|name| called.contains(name)) {
+                called.extend(calls(helper));
+                helpers.insert(0, format!("{}\n", helper.trim_end()));
+            }
+        }
+        let modules = MODULES.iter().filter(|module| module.1.split(' ').any(|task| called.contains(task)));
+        Needs {
+            imports: modules.map(|module| format!("import std.{};\n", module.0)).collect(),
+            called,
+            helpers,
+        }
+    }
 }
 
 /// The names of the fns and tasks that some source calls.

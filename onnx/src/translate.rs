@@ -117,11 +117,18 @@ impl<'a> Walk<'a, '_> {
     }
 
     fn node(&mut self, node: &'a proto::Node) -> Result<(), String> {
-        let outcome = self.import(node).or_else(|fault| match fault {
-            Fault::Refused(reason) => Err(reason),
-            Fault::Unknown(at) => self.fix_sources(&node.input[at]),
-            Fault::Symbolic(dims) => self.fix_dims(dims),
-        });
+        let outcome = loop {
+            match self.import(node) {
+                Ok(()) => break Ok(()),
+                Err(Fault::Refused(reason)) => break Err(reason),
+                Err(Fault::Symbolic(dims)) => break self.fix_dims(dims),
+                Err(Fault::Unknown(at)) => {
+                    if let Err(reason) = self.fix_sources(&node.input[at]) {
+                        break Err(reason);
+                    }
+                }
+            }
+        };
         for output in &node.output {
             self.producers.entry(output).or_insert(node);
         }
@@ -189,7 +196,8 @@ impl<'a> Walk<'a, '_> {
         refuse!("a shape depends on values that are known only in a run")
     }
 
-    /// Fixes the inputs and dims from which a tensor is computed.
+    /// Fixes the inputs and dims from which a tensor is computed. If there are none, it succeeds in making
+    /// the tensor known.
     fn fix_sources(&mut self, name: &'a str) -> Result<(), String> {
         let in_a_run = || format!("a shape depends on {}, which is known only in a run", quoted(name));
         let (mut pending, mut seen) = (vec![name], FxHashSet::default());
@@ -200,11 +208,16 @@ impl<'a> Walk<'a, '_> {
                 dims.extend(Size::dims(known.iter().filter_map(Number::size)));
             } else if let Some(node) = self.producers.get(name) {
                 pending.extend(node.input.iter().map(String::as_str));
+            } else if self.stored.contains_key(name) {
+                continue;
             } else if Size::product(&value.shape).range().0 > most_known(value.elem) as i64 {
                 return Err(in_a_run());
             } else {
                 inputs.extend(self.interface.parameters.iter().find(|input| input.original == name));
             }
+        }
+        if inputs.is_empty() && dims.is_empty() {
+            return self.evaluate(name);
         }
         for input in inputs {
             let name = quoted(input.original);
@@ -225,6 +238,19 @@ impl<'a> Walk<'a, '_> {
             self.fixed.inputs.insert(input.original, tensor);
         }
         if dims.is_empty() { Err(in_a_run()) } else { self.fix_dims(dims) }
+    }
+
+    /// Has the language compute a tensor of constants that the operators did not fold themselves.
+    fn evaluate(&mut self, name: &'a str) -> Result<(), String> {
+        let value = &self.values[name];
+        if Size::product(&value.shape).fixed().is_none_or(|count| count > most_known(value.elem) as i64) {
+            refuse!("{} is too large to decide a shape", quoted(name));
+        }
+        let tensor = self.request.surroundings.evaluate(source::of_constant(value, self.body.get_mut()));
+        let tensor = tensor.map_err(|cause| format!("{} cannot be computed: {cause}", quoted(name)))?;
+        let known = self.body.get_mut().constant(&stem(name), tensor.elem, &tensor.shape, tensor.numbers());
+        self.values.insert(name, known);
+        Ok(())
     }
 
     /// An output, under its own name.

@@ -7,12 +7,14 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 
 use bytes::Bytes;
+use tegula_ir::interpret::Interpreter;
 use tegula_ir::scalar::Elem;
 use tegula_ir::tensor::Tensor;
 use tegula_onnx::{Imported, Model, Request, Surroundings};
 
 use super::settings::Settings;
 use super::source::Source;
+use super::{guarded, weights};
 use crate::data::Shared;
 use crate::{Error, Result};
 
@@ -56,9 +58,13 @@ impl ModelFile {
     /// The model as a program. The settings that went into its text are cleared, and those that give
     /// its inputs and outputs their own names back are set.
     pub fn source(&self, settings: &mut Settings, given: Given) -> Result<Source> {
-        let Imported { source, weights, names } = self.import(&self.path, None, settings, given)?;
+        let imported = self.import(&self.path, None, settings, given)?;
         (settings.dims, settings.per_run, settings.expose) = Default::default();
-        settings.names = names;
+        settings.names = imported.names.clone();
+        self.program(imported)
+    }
+
+    fn program(&self, Imported { source, weights, .. }: Imported) -> Result<Source> {
         let held = weights.into_iter().map(|(key, tensor)| (key, shared(tensor))).collect();
         let data_files = self.external.borrow().keys().cloned().collect();
         Ok(Source { held, data_files, ..Source::from_text(&self.path, &source)? })
@@ -99,9 +105,19 @@ impl Surroundings for Around<'_> {
     }
 
     fn value(&self, input: &str) -> Option<tegula_onnx::Tensor> {
-        let Tensor { elem, shape, bytes } = self.find(input)?.clone();
-        let elem = tegula_onnx::Elem::ALL.into_iter().find(|&theirs| ir_elem(theirs) == elem)?;
-        Some(tegula_onnx::Tensor { elem, shape, bytes: bytes.into() })
+        self.find(input).cloned().map(for_importer)
+    }
+
+    fn evaluate(&self, pipeline: Imported) -> Result<tegula_onnx::Tensor, String> {
+        let output = || -> Result<Tensor> {
+            let source = self.file.program(pipeline)?;
+            let (graph, _) = Settings::default().elaborate(&source)?;
+            let weights =
+                weights::load(&source, &graph, None)?.iter().map(Shared::copied).collect::<Result<_>>()?;
+            let outputs = Interpreter::new(&graph, weights).and_then(|mut interpreter| interpreter.run(&[]));
+            Ok(outputs.map_err(Error::data)?.remove(0))
+        };
+        guarded(output).map(for_importer).map_err(|error| error.to_string())
     }
 
     fn external(&self, location: &str) -> Result<Bytes, String> {
@@ -115,6 +131,11 @@ impl Surroundings for Around<'_> {
 
 pub fn ir_elem(elem: tegula_onnx::Elem) -> Elem {
     Elem::ALL.into_iter().find(|ours| ours.name() == elem.name()).expect("both list the same types")
+}
+
+fn for_importer(Tensor { elem, shape, bytes }: Tensor) -> tegula_onnx::Tensor {
+    let theirs = tegula_onnx::Elem::ALL.into_iter().find(|&theirs| ir_elem(theirs) == elem);
+    tegula_onnx::Tensor { elem: theirs.expect("both list the same types"), shape, bytes: bytes.into() }
 }
 
 pub fn shared(tensor: tegula_onnx::Tensor) -> Shared {

@@ -118,6 +118,7 @@ def main() -> int:
     passed = failed = 0
     for kind in args.operators:
         opsets = [n for n in OPSETS if onnx.defs.has(kind, n) and n <= LAST_OPSET.get(kind, n)]
+        before = passed + failed
         for seed in range(args.first_seed, args.first_seed + args.seeds):
             d = Dice(f"{kind} {seed}")
             d.kind, d.opset = kind, d.choice(opsets)
@@ -129,8 +130,11 @@ def main() -> int:
                     print(f"{kind}, seed {seed}, opset {d.opset}: {error}", flush=True)
                     if args.keep:
                         shutil.copytree(folder, args.keep / f"{kind}_{seed}", dirs_exist_ok=True)
+        if passed + failed == before:
+            failed += 1
+            print(f"{kind}: no peer ran any of its cases", flush=True)
     print(f"{passed} of {passed + failed} cases agree")
-    return int(failed > 0 or passed == 0)
+    return int(failed > 0)
 
 
 if __name__ == "__main__":

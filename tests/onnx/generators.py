@@ -135,6 +135,7 @@ def clip(d: Dice) -> Node:
 def broadcasting(d: Dice) -> Node:
     types = {"Equal": ANY, "Where": ANY, "BitShift": UNSIGNED, "Sum": FLOATS, "Mean": FLOATS}
     types |= {name: ["bool"] for name in ("And", "Or", "Xor")}
+    types |= {f"Bitwise{name}": SIGNED + UNSIGNED for name in ("And", "Or", "Xor")}
     dtype, shape = d.choice(types.get(d.kind, NUMBERS)), d.shape()
     count = d.randint(1, 3) if d.kind in ("Max", "Min", "Sum", "Mean") else 2
     arrays = [d.array(d.partner(shape), dtype) for _ in range(count)]

@@ -113,8 +113,12 @@ pub fn concat(op: &Op) -> Result<Value> {
     let parts = op.variadic()?;
     let axis = op.axis(op.required("axis", op.maybe_int("axis")?)?, parts[0].rank())?;
     for part in &parts {
-        let own = part.shape.get(axis).cloned().unwrap_or_default();
-        op.shaped(part, &with(&parts[0].shape, axis, own), "each input")?;
+        if part.rank() != parts[0].rank() {
+            refuse!("it cannot join {} to {}", part.type_name(), parts[0].type_name());
+        }
+        for other in (0..part.rank()).filter(|&other| other != axis) {
+            op.equal_in_each_run(&parts[0].shape[other], &part.shape[other], "its inputs' other axes")?;
+        }
     }
     Ok(join(op, &parts, axis))
 }

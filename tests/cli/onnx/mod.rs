@@ -149,6 +149,13 @@ fn shape_arithmetic_folds_away_and_the_source_calls_std() {
 }
 
 #[test]
+fn any_operator_may_compute_a_shape_from_constants() {
+    let model = graph().floats("areas", &[20], &[2.0; 20]).node("ReduceL2", &["areas"], "side");
+    let model = model.node_with("Cast", &["side"], "shape", [int("to", I64 as i64)]);
+    gives(model.floats("x", &[], &[3.0]).node("Expand", &["x", "shape"], "y"), &[], &[3.0; 8]);
+}
+
+#[test]
 fn a_symbolic_axis_is_set_by_an_input_by_an_option_or_by_each_run() {
     let folder = holding(&symbolic(), &ROWS);
     folder.ok("run model.onnx -i x=two.csv -o y=y.csv -o pairs=pairs.npy");
