@@ -134,7 +134,8 @@ impl Native {
 
 /// Whether a warning is of something that has just changed, and so is printed at once.
 pub fn is_news(warning: &tegula_runtime::Error) -> bool {
-    matches!(warning.kind(), tegula_runtime::ErrorKind::Device | tegula_runtime::ErrorKind::Rank)
+    use tegula_runtime::ErrorKind::{Device, Rank, Vote};
+    matches!(warning.kind(), Device | Rank | Vote)
 }
 
 fn bind<'a>(plan: &Plan, inputs: &'a [(Buffer, Vec<usize>)]) -> Vec<Input<'a>> {
@@ -161,7 +162,7 @@ impl Engine for Native {
             .collect();
         loop {
             let outcome = self.instance.run(&inputs, &mut outputs);
-            // A lost GPU is told of once, and not in the last run's warnings.
+            // A lost GPU or an outvoted copy is told of once, and not in the last run's warnings.
             self.instance.warnings().iter().filter(|warning| is_news(warning)).for_each(console::warning);
             outcome?;
             if !again() {

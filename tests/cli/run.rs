@@ -231,7 +231,7 @@ fn a_flipped_bit_is_outvoted_only_where_there_are_copies() {
     let right = [18.0, 4.0, 6.0, 8.0];
     assert_ne!(total("scale.tg", "--inject flip-bit@0").0, right);
     for step in 0..3 {
-        let (found, done) = total("guarded.tg", &format!("--inject flip-bit@{step}"));
+        let (found, done) = total("guarded.tg", &format!("--runs 2 --inject flip-bit@{step}"));
         assert_eq!(found, right);
         done.says("the majority's value was taken");
     }

@@ -42,6 +42,8 @@ pub enum Setting {
     Cramped,
     /// Tiny caches, the least memory, and inputs whose rows lie apart.
     Pitched,
+    /// Two CPUs with a memory each, so slow that even small kernels are split between them.
+    Split,
     /// A GPU with WebGPU's default limits, which takes all the kernels that it can.
     Gpu,
     /// The same with far smaller limits, so that small tensors meet them.
@@ -88,7 +90,8 @@ impl Path {
 
     /// Workers cost nothing to wake on it, so that even small kernels are shared among them.
     pub fn machine(self) -> Machine {
-        let mut machine = Machine::with_cpu("test", 4);
+        let mut machine =
+            if self.setting == Setting::Split { sluggish(2) } else { Machine::with_cpu("test", 4) };
         for device in machine.devices.values_mut() {
             (device.launch_ns, device.wake_ns, device.vector_bits) = (0, 0, self.isa.vector_bits());
             if matches!(self.setting, Setting::Cramped | Setting::Pitched) {
@@ -117,7 +120,7 @@ impl Path {
         match self.setting {
             Setting::Pitched => options.objective = Objective::Memory,
             Setting::Gpu | Setting::SmallGpu | Setting::Mixed(_) => options.devices = Devices::Gpu,
-            Setting::Plain | Setting::Cramped => {}
+            Setting::Plain | Setting::Cramped | Setting::Split => {}
         }
         options
     }
@@ -130,6 +133,18 @@ fn keep_some_on_cpu(body: &mut Body, dice: &mut fastrand::Rng) {
         }
         node.op.bodies_mut().into_iter().for_each(|inner| keep_some_on_cpu(inner, dice));
     }
+}
+
+/// CPUs with a memory each, so slow that small kernels are long.
+pub fn sluggish(count: usize) -> Machine {
+    let mut machine = Machine::with_cpu("sluggish", 1);
+    for at in 1..count {
+        let between = [machine.host(), machine.memories.push(Memory { name: format!("m{at}"), bytes: None })];
+        machine.devices.push(Device::new(&format!("cpu{at}"), "cpu", between[1]));
+        machine.links.push(Link { between, gb_per_s: 10.0, latency_ns: 0, channels: 1 });
+    }
+    machine.devices.values_mut().for_each(|cpu| cpu.gflops = 1e-4);
+    machine
 }
 
 /// The elements between the rows of a pitched input.

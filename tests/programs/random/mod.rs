@@ -24,7 +24,7 @@ use compare::Failure;
 use coverage::Coverage;
 
 use crate::paths::Path;
-use crate::paths::Setting::{Cramped, Gpu, Pitched, Plain, SmallGpu};
+use crate::paths::Setting::{Cramped, Gpu, Pitched, Plain, SmallGpu, Split};
 
 const USUAL_SEEDS: u64 = 1000;
 const GPU_SEEDS: u64 = 40;
@@ -59,8 +59,10 @@ fn try_seed(seed: u64, paths: &[Path], coverage: &Coverage) -> Result<(), String
 #[test]
 fn random_programs_agree_on_every_path() {
     let count = variable("TG_SEEDS").unwrap_or(USUAL_SEEDS);
-    let coverage =
-        search(count, |seed| Path::all([Plain, Cramped, Pitched, Plain, Cramped][seed as usize % 5]));
+    let coverage = search(count, |seed| match seed % 13 {
+        0 => Path::all(Split)[..2].to_vec(),
+        _ => Path::all([Plain, Cramped, Pitched, Plain, Cramped][seed as usize % 5]),
+    });
     if count >= USUAL_SEEDS && variable("TG_ISOLATE").is_none() {
         assert_eq!(coverage.missing(), [""; 0], "no program reached these");
     }

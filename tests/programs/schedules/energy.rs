@@ -178,7 +178,11 @@ fn work_moves_to_a_thriftier_device_and_a_loop_is_slowed_whole() {
     let log = Arc::new(Mutex::new(Vec::new()));
     for name in ["either", "turn"] {
         let log = log.clone();
-        instance.supply(name, move |_| Ok(log.lock().unwrap().push(name.to_string()))).unwrap();
+        let note = move |_: &mut tegula_runtime::Call| {
+            log.lock().unwrap().push(name.to_string());
+            Ok(())
+        };
+        instance.supply(name, note).unwrap();
     }
     let levels = log.clone();
     instance.on_level(move |device, speed| levels.lock().unwrap().push(format!("{device} {speed}")));

@@ -7,6 +7,19 @@ use tegula_passes::schedule::Options;
 
 use super::try_planning;
 
+/// Three processors, between which a byte takes a nanosecond.
+fn three() -> Machine {
+    let mut machine = Machine::with_cpu("three", 1);
+    for name in ["p1", "p2"] {
+        let others: Vec<_> = machine.memories.keys().collect();
+        let memory = machine.memories.push(Memory { name: name.into(), bytes: None });
+        machine.devices.push(Device::new(name, "npu", memory));
+        let link = |other| Link { between: [other, memory], gb_per_s: 1.0, latency_ns: 0, channels: 0 };
+        machine.links.extend(others.into_iter().map(link));
+    }
+    machine
+}
+
 /// The makespan in microseconds on three processors, given each task's times and each edge's delay.
 fn makespan(costs: [[u32; 3]; 10], edges: [(usize, usize, u32); 15]) -> u64 {
     let (mut tasks, mut calls) = (String::new(), String::new());
@@ -30,16 +43,8 @@ fn makespan(costs: [[u32; 3]; 10], edges: [(usize, usize, u32); 15]) -> u64 {
         };
         calls += &format!("t{task}({});\n", list(&takes, false));
     }
-    let mut machine = Machine::with_cpu("three", 1);
-    for name in ["p1", "p2"] {
-        let others: Vec<_> = machine.memories.keys().collect();
-        let memory = machine.memories.push(Memory { name: name.into(), bytes: None });
-        machine.devices.push(Device::new(name, "npu", memory));
-        let link = |other| Link { between: [other, memory], gb_per_s: 1.0, latency_ns: 0, channels: 0 };
-        machine.links.extend(others.into_iter().map(link));
-    }
     let planned =
-        try_planning(&format!("{tasks} pipeline p() -> () {{ {calls} }}"), machine, Options::default());
+        try_planning(&format!("{tasks} pipeline p() -> () {{ {calls} }}"), three(), Options::default());
     planned.unwrap().schedule.main.block.makespan_ns() / 1000
 }
 
@@ -73,6 +78,20 @@ fn the_peft_example_reaches_its_optimum() {
         (3, 7, 11), (3, 8, 7), (4, 8, 57), (5, 7, 5), (6, 9, 9), (7, 9, 42), (8, 9, 7),
     ];
     assert_eq!(makespan(costs, edges), 113);
+}
+
+/// A list scheduler scatters the leaves, which wait for nothing, and then pays for every join.
+#[test]
+fn coarsening_keeps_each_tree_of_a_forest_on_one_processor() {
+    const TREES: u64 = 30;
+    let tree = (0..3).fold("leaf()".to_string(), |half, _| format!("join({half}, {half})"));
+    let source = format!(
+        "@cost(cpu = 10us, npu = 10us) extern task leaf() -> (y: u8[900000]);
+         @cost(cpu = 10us, npu = 10us) extern task join(a: u8[900000], b: u8[900000]) -> (y: u8[900000]);
+         pipeline p() -> () {{ for _k < {TREES} {{ let _root = {tree}; }} }}"
+    );
+    let planned = try_planning(&source, three(), Options::default()).unwrap();
+    assert_eq!(planned.schedule.main.block.makespan_ns(), TREES * 15 * 10_000 / 3);
 }
 
 /// Cuts a rectangle of bytes by time into pieces, so that a packing with no gap is known to exist.

@@ -4,13 +4,12 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use tegula::internal::Planned;
-use tegula_ir::machine::{Device, Link, Machine, Memory};
 use tegula_ir::scalar::Elem;
 use tegula_ir::schedule::Action;
 use tegula_passes::schedule::Options;
 
 use super::{planned, steps, try_planning};
-use crate::paths::{Trial, elaborate, tensor};
+use crate::paths::{Trial, elaborate, sluggish, tensor};
 
 /// The devices of the kernels that compute `name`.
 fn devices<'a>(planned: &'a Planned, name: &str) -> Vec<&'a str> {
@@ -19,18 +18,6 @@ fn devices<'a>(planned: &'a Planned, name: &str) -> Vec<&'a str> {
     Vec::from_iter(
         kernels.map(|step| &planned.machine.devices[step.device].name[..]).collect::<BTreeSet<_>>(),
     )
-}
-
-/// CPUs with a memory each, so slow that small kernels are long.
-fn sluggish(count: usize) -> Machine {
-    let mut machine = Machine::with_cpu("sluggish", 1);
-    for at in 1..count {
-        let between = [machine.host(), machine.memories.push(Memory { name: format!("m{at}"), bytes: None })];
-        machine.devices.push(Device::new(&format!("cpu{at}"), "cpu", between[1]));
-        machine.links.push(Link { between, gb_per_s: 10.0, latency_ns: 0, channels: 1 });
-    }
-    machine.devices.values_mut().for_each(|cpu| cpu.gflops = 1e-4);
-    machine
 }
 
 fn product(attribute: &str, size: u32) -> String {
