@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::sync::OnceLock;
 
-use tegula_passes::collectives::exchanges_messages;
+use tegula_passes::collectives::{exchanges_messages, is_distributed};
 use tegula_runtime::Group;
 
 use super::engine;
@@ -13,13 +13,14 @@ use crate::compiler::is_for_servers;
 use crate::compiler::unit::Unit;
 use crate::{Error, Result};
 
-static GROUP: OnceLock<Group> = OnceLock::new();
-static WORK: OnceLock<Work> = OnceLock::new();
+/// Set once this process has joined others, which it does only for a pipeline that needs them.
+static JOB: OnceLock<(Group, Work)> = OnceLock::new();
 
 /// What the ranks of a job have to do with each other.
 #[derive(Clone, Copy, PartialEq)]
 enum Work {
-    Separate,
+    /// Each only asks for its number.
+    Numbered,
     /// Each run of each rank has collectives.
     Joint,
     /// The ranks above 0 only lend their devices.
@@ -27,13 +28,17 @@ enum Work {
 }
 
 impl Work {
-    fn of(unit: &Unit) -> Work {
-        match is_for_servers(&unit.graph, &unit.machine) {
-            true => Work::Split,
-            false if exchanges_messages(&unit.graph) => Work::Joint,
-            false => Work::Separate,
+    fn of(Unit { graph, machine, .. }: &Unit) -> Option<Work> {
+        match is_for_servers(graph, machine) {
+            true => Some(Work::Split),
+            false if exchanges_messages(graph) => Some(Work::Joint),
+            false => is_distributed(graph).then_some(Work::Numbered),
         }
     }
+}
+
+fn group_for(work: Work) -> Option<&'static Group> {
+    JOB.get().filter(|job| job.1 == work).map(|job| &job.0)
 }
 
 /// The command line, with this process's rank for each `{rank}`.
@@ -44,22 +49,23 @@ pub fn arguments() -> impl Iterator<Item = OsString> {
     })
 }
 
-/// Runs a command as a rank of its job. If it fails, so do the ranks that wait for it.
+/// Runs a command, and leaves any job that it has joined. If it fails, so do the ranks that wait for it.
 pub fn together(command: impl FnOnce() -> Result<()>) -> Result<()> {
-    let joined = Group::join()?;
-    let group = GROUP.get_or_init(|| joined);
-    command().inspect_err(|error| group.abandon(error))?;
-    Ok(group.clone().leave()?)
+    command().inspect_err(|error| group().iter().for_each(|group| group.abandon(error)))?;
+    Ok(JOB.get().map(|job| job.0.clone()).map_or(Ok(()), Group::leave)?)
 }
 
-/// If this rank only lends its devices, does that until rank 0 is done, and gives true.
+/// Joins the job, if the pipeline needs it. If this rank only lends its devices, does that until rank 0 is
+/// done, and gives true.
 pub fn served(code: &mut Code, program: &Program, execution: &Execution) -> Result<bool> {
     let work = match &*code {
-        _ if group().is_none() => Work::Separate,
+        _ if Group::launched_as().is_none() => None,
         Code::Source(unit) => Work::of(unit),
         Code::Plan(file) => Work::of(&file.recipe()?.unit()?),
     };
-    WORK.get_or_init(|| work);
+    if let Some(job) = work.map(|work| Group::join().map(|group| (group, work))).transpose()? {
+        JOB.get_or_init(|| job);
+    }
     if is_server() && !execution.interpret {
         let mut engine = engine::start(code, Vec::new(), program, execution)?;
         engine.native().map(|native| native.instance.serve()).transpose()?;
@@ -68,14 +74,12 @@ pub fn served(code: &mut Code, program: &Program, execution: &Execution) -> Resu
 }
 
 pub fn is_server() -> bool {
-    WORK.get() == Some(&Work::Split) && !is_first()
+    group_for(Work::Split).is_some_and(|group| group.rank() > 0)
 }
 
 /// The number of each rank that must do the same runs as this one.
 fn compare(number: u64) -> Result<Vec<u64>> {
-    Ok(group()
-        .filter(|_| WORK.get() == Some(&Work::Joint))
-        .map_or(Ok(vec![number]), |group| group.compare(number))?)
+    Ok(group_for(Work::Joint).map_or(Ok(vec![number]), |group| group.compare(number))?)
 }
 
 /// Whether to run once more: only if every rank wishes to. A failure shows in the next run, or at the end.
@@ -103,5 +107,5 @@ pub fn is_first() -> bool {
 
 /// The group of a command that has other ranks.
 pub fn group() -> Option<&'static Group> {
-    GROUP.get().filter(|group| group.ranks() > 1)
+    JOB.get().map(|job| &job.0).filter(|group| group.ranks() > 1)
 }

@@ -59,16 +59,16 @@ impl Backward<'_> {
         }
         match self.emit.gather(writes, &shape) {
             Ok(whole) => self.owed(target, is_masked).wholes.push(whole),
-            Err(writes) => self.owed(target, is_masked).writes.push(writes),
+            Err(writes) => self.owed(target, is_masked).writes.push(*writes),
         }
     }
 }
 
 impl Emitter<'_> {
     /// What the writes add to zeros of this shape, or else equal writes for a scatter.
-    fn gather(&mut self, writes: Site, shape: &[Size]) -> Result<ValueId, Site> {
+    fn gather(&mut self, writes: Site, shape: &[Size]) -> Result<ValueId, Box<Site>> {
         let writes = self.sum_first(&writes, shape).unwrap_or(writes);
-        self.gather_within(&writes, shape, self.budget(&writes, shape)).ok_or(writes)
+        self.gather_within(&writes, shape, self.budget(&writes, shape)).ok_or_else(|| writes.into())
     }
 
     fn budget(&self, writes: &Site, shape: &[Size]) -> f64 {

@@ -113,8 +113,8 @@ impl Ranks for Group {
     }
 }
 
-/// The only rank, whose collectives give back what they were given. A ticket is the node that started
-/// one, and that node's entry is whether it gathers, and its tensors end to end.
+/// The only rank, whose collectives give back what they were given. A ticket numbers the call that
+/// started one, alike in both of a plan's schedules. Its entry is whether it gathers, and its tensors end to end.
 #[derive(Default)]
 struct Alone(Mutex<Vec<(bool, Vec<u8>)>>);
 
@@ -128,7 +128,9 @@ impl Ranks for Alone {
     }
 
     fn start(&self, call: &mut Call, operation: Operation) -> Done {
-        let (all, ticket) = (&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner), call.node as usize);
+        // The sites of collectives count down.
+        let ticket = !call.operands.site as usize;
+        let all = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
         all.resize_with(all.len().max(ticket + 1), Default::default);
         let (gathers, bytes) = &mut all[ticket];
         *gathers = operation == Operation::Gather;

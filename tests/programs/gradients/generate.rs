@@ -148,7 +148,7 @@ impl Generator {
         let op = self.pick(&["sum", "sum", "sum", "max", "min", "prod"]);
         let (mut inner, mut binders) = (scope.clone(), Vec::new());
         for _ in 0..self.rng.usize(1..3) {
-            let (name, extent) = (self.name("k"), self.pick(&self.extents[..3].to_vec()));
+            let (name, extent) = (self.name("k"), self.extents[self.rng.usize(..3)].clone());
             let outer = if inner.is_empty() { "1".into() } else { self.pick(&inner).0 };
             let (range, within) = match self.rng.u32(..8) {
                 0 | 1 => ("in -1..=1".into(), None),
