@@ -8,6 +8,7 @@ use tegula_ir::schedule::{Action, Code};
 use super::console;
 use super::options::Program;
 use crate::compiler::Planned;
+use crate::compiler::settings::Device;
 use crate::{Error, Result};
 
 #[derive(clap::Args)]
@@ -15,7 +16,7 @@ use crate::{Error, Result};
 Examples:
   tg emit edges.tg --stage kernels
   tg emit edges.tg --stage asm --isa avx512
-  tg emit edges.tg --stage wgsl --device gpu")]
+  tg emit edges.tg --stage wgsl")]
 pub struct Args {
     /// What to print
     #[arg(long)]
@@ -38,11 +39,14 @@ enum Stage {
     Clif,
     /// Machine code
     Asm,
-    /// The shaders of the steps on a GPU
+    /// The shaders of all that a GPU can run, or of a plan's steps there
     Wgsl,
 }
 
-pub fn run(Args { stage, program }: Args) -> Result<()> {
+pub fn run(Args { stage, mut program }: Args) -> Result<()> {
+    if matches!(stage, Stage::Wgsl) && program.compile.device == Device::Auto && !program.is_plan() {
+        program.compile.device = Device::Gpu;
+    }
     let planned = match stage {
         Stage::Graph => return console::print(program.unit()?.0.graph.to_string()),
         Stage::Simplified => return console::print(program.planned()?.graph.to_string()),
@@ -57,9 +61,7 @@ pub fn run(Args { stage, program }: Args) -> Result<()> {
         });
     }
     if matches!(stage, Stage::Wgsl) && planned.kernels.on_gpu().len() == 0 {
-        return console::print(
-            "// No step of this plan is on a GPU. `--device gpu` puts there all that can be.\n",
-        );
+        return console::print("// No step of this plan is on a GPU. `tg schedule` says why.\n");
     }
     first_names.into_iter().try_for_each(|(code, names)| {
         let Some(text) = describe(&planned, code, stage)? else { return Ok(()) };

@@ -41,6 +41,7 @@ fn emit_prints_every_stage() {
     for stage in ["graph", "simplified", "kernels", "strips", "clif"] {
         folder.ok(&format!("emit scale.tg --stage {stage}")).prints("total");
     }
+    folder.ok("emit scale.tg --stage wgsl").prints("total").prints("@compute");
     folder.ok("emit scale.tg --stage asm --isa avx2 -D N=999").prints("ymm");
     folder.ok("emit scale.tg --stage asm --isa avx512 -D N=999").prints("zmm");
 }

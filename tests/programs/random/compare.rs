@@ -3,7 +3,7 @@
 use std::panic::{self, AssertUnwindSafe};
 
 use tegula_ir::graph::ValueId;
-use tegula_ir::scalar::{Elem, Scalar};
+use tegula_ir::scalar::{Elem, Scalar, cast};
 use tegula_ir::size::DimDef;
 use tegula_ir::tensor::Tensor;
 use tegula_lang::Options;
@@ -30,7 +30,17 @@ impl Failure {
     }
 }
 
-fn trial(case: &Case) -> Result<Trial, String> {
+/// A GPU leaves arithmetic on a NaN or an infinity to its driver, so its inputs get none.
+fn finite(mut tensor: Tensor) -> Tensor {
+    for at in 0..tensor.len() {
+        if !f64::from_bits(cast(Elem::F64, tensor.get(at)).bits).is_finite() {
+            tensor.set(at, Scalar::zero(tensor.elem));
+        }
+    }
+    tensor
+}
+
+fn trial(case: &Case, has_gpu: bool) -> Result<Trial, String> {
     let graph = elaborate(&case.to_string(), &Options::default())?;
     let tensors = |values: &[ValueId], run| {
         let dims = graph.dims.eval(|dim| match &graph.dims[dim].def {
@@ -40,7 +50,8 @@ fn trial(case: &Case) -> Result<Trial, String> {
         let data = |&value: &ValueId| {
             let value = &graph.values[value];
             let shape = value.ty.shape.iter().map(|size| size.eval(&dims) as usize).collect();
-            case.data(&value.name, value.ty.elem, shape, run)
+            let tensor = case.data(&value.name, value.ty.elem, shape, run);
+            if has_gpu { finite(tensor) } else { tensor }
         };
         values.iter().map(data).collect()
     };
@@ -65,7 +76,8 @@ pub fn compare(
     coverage: Option<&Coverage>,
     mut begin: impl FnMut(),
 ) -> Result<(), Failure> {
-    let trial = without_panic(|| trial(case)).map_err(|message| Failure::new(None, message))?;
+    let has_gpu = paths.iter().any(|path| path.has_gpu());
+    let trial = without_panic(|| trial(case, has_gpu)).map_err(|message| Failure::new(None, message))?;
     let expected = without_panic(|| trial.interpret()).map_err(|message| Failure::new(None, message))?;
     coverage.inspect(|coverage| coverage.source(&case.to_string(), &trial.graph));
     for &path in paths {
@@ -75,7 +87,7 @@ pub fn compare(
                 trial.execute(path, |program| _ = coverage.inspect(|coverage| coverage.strips(program)))?;
             let mut runs = found.iter().zip(&expected).enumerate();
             runs.try_for_each(|(run, (a, b))| {
-                outcomes(case, a, b).map_err(|message| format!("{message}, in run {run}"))
+                outcomes(case, a, b, has_gpu).map_err(|message| format!("{message}, in run {run}"))
             })
         };
         without_panic(check).map_err(|message| Failure::new(Some(path), message))?;
@@ -83,11 +95,13 @@ pub fn compare(
     Ok(())
 }
 
-fn outcomes(case: &Case, found: &Outcome, expected: &Outcome) -> Result<(), String> {
+fn outcomes(case: &Case, found: &Outcome, expected: &Outcome, has_gpu: bool) -> Result<(), String> {
     match (&found.outputs, &expected.outputs) {
         (Ok(found), Ok(expected)) => {
             for ((found, expected), port) in found.iter().zip(expected).zip(&case.outputs) {
-                tensors(&port.name, found, expected, port.num)?;
+                // WGSL may ignore the sign of a zero.
+                let num = Num { is_signless: port.num.is_signless || has_gpu, ..port.num };
+                tensors(&port.name, found, expected, num)?;
             }
         }
         (Err(_), Err(_)) => {}

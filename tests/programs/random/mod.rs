@@ -42,6 +42,10 @@ fn report(text: &str) {
 
 fn try_seed(seed: u64, paths: &[Path], coverage: &Coverage) -> Result<(), String> {
     let case = generate::generate(seed);
+    // The generator takes `fma` to round once, which a GPU need not.
+    if paths.iter().any(|path| path.has_gpu()) && case.to_string().contains("fma(") {
+        return Ok(());
+    }
     if variable("TG_SHOW_PROGRAMS").is_some() {
         report(&format!("// seed {seed}\n{case}"));
     }

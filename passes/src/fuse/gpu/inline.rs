@@ -99,7 +99,8 @@ impl Inliner<'_> {
             let reader = &self.nodes[own.reader];
             let is_moded = matches!(analysis::func(reader)[own.load], Expr::Load { mode: Some(_), .. });
             let (shape, extents) = (analysis::extents(graph, node), analysis::extents(graph, reader));
-            !(is_moded && is_empty_with(&graph.dims, shape, extents))
+            let may_find_none = is_moded && is_empty_with(&graph.dims, shape, extents);
+            !may_find_none
                 && !self.region.would_alias(graph, node, reader)
                 && self.gpu.bindings_for(graph, self.inputs_with(own.reader, node))
                     <= self.readers[own.reader].room
