@@ -9,8 +9,12 @@ use super::options::Program;
 use super::{console, save};
 use crate::compiler::onnx::{self, ModelFile};
 use crate::compiler::source::{Source, is_model};
-use crate::data::{Wanted, safetensors};
+use crate::data::Wanted;
+use crate::data::safetensors::{self, Archive};
 use crate::{Error, Result};
+
+/// The entry of metadata in a file of weights that an import wrote, and so may replace.
+const MARK: (&str, &str) = ("written by", "tg import");
 
 #[derive(clap::Args)]
 #[command(mut_arg("file", |file| file.help("An .onnx model")), after_help = "\
@@ -31,6 +35,14 @@ pub fn run(Args { output, program }: Args) -> Result<()> {
     if is_model(&output) || weights_path == output {
         return Err(Error::usage(format!("{} is to be source; name it NAME.tg", output.display())));
     }
+    // A model is often published beside its own `model.safetensors`.
+    let existing = weights_path.is_file().then(|| Archive::open(&weights_path).ok()).flatten();
+    if existing.is_some_and(|archive| archive.metadata(MARK.0) != Some(MARK.1)) {
+        let path = weights_path.display();
+        return Err(Error::data(format!(
+            "{path} has weights that no import wrote; move it, or choose another name"
+        )));
+    }
     let (file, inputs) = open(&program)?;
     let weights_file = weights_path.file_name().unwrap_or_default().to_string_lossy();
     let imported = file.import(&output, Some(&weights_file), &program.settings(), &inputs.tensors())?;
@@ -38,7 +50,7 @@ pub fn run(Args { output, program }: Args) -> Result<()> {
     let weights: Vec<_> =
         imported.weights.into_iter().map(|(key, tensor)| (key, onnx::shared(tensor))).collect();
     save::together(|staged| {
-        staged.write(&weights_path, |to| safetensors::write(&weights, to))?;
+        staged.write(&weights_path, |to| safetensors::write(&weights, MARK, to))?;
         staged.write(&output, |to| to.write_all(imported.source.as_bytes()))
     })?;
     for (name, original) in imported.names.iter().filter(|(name, original)| name != original) {
@@ -60,6 +72,7 @@ pub fn open(program: &Program) -> Result<(ModelFile, Inputs)> {
         elem: onnx::ir_elem(input.elem),
         shape: input.axes.iter().flatten().map(extent).collect(),
     });
-    let inputs = Inputs::read(program, &wanted.collect::<Vec<_>>())?;
+    let mut inputs = Inputs::read(program, &wanted.collect::<Vec<_>>())?;
+    inputs.has_indices = true;
     Ok((file, inputs))
 }

@@ -37,6 +37,8 @@ pub struct Inputs {
     given: Vec<(String, Given)>,
     /// The inputs of a stream that change from frame to frame. What is given for each is like its first.
     sources: Vec<(String, Source)>,
+    /// Whether wide integers are likely to be indices, which a model checks, so that random ones are 0 or 1.
+    pub has_indices: bool,
 }
 
 pub fn ir_elem(elem: tegula_runtime::Elem) -> Elem {
@@ -161,7 +163,7 @@ impl Inputs {
 
     /// Every input, in the signature's order. A per-run dim that no file sets is at its bound.
     pub fn finish(self, options: &Program, signature: &Signature, missing: Missing) -> Result<Vec<Tensor>> {
-        let mut given = self.given;
+        let (mut given, most) = (self.given, if self.has_indices { 1 } else { u8::MAX });
         let mut slots = Vec::new();
         for (at, input) in signature.inputs.iter().enumerate() {
             match given.iter().position(|(name, _)| *name == input.name) {
@@ -180,7 +182,7 @@ impl Inputs {
             }
             let (tensor, origin) = match given {
                 Given::Tensor(tensor, origin) => (tensor, origin),
-                _ => (random(&wanted(input, &dims), input)?, "random".to_owned()),
+                _ => (random(&wanted(input, &dims), input, most)?, "random".to_owned()),
             };
             check_shape(input, &tensor, &mut dims)
                 .map_err(|error| in_input(error.within(origin), &input.name))?;
@@ -304,9 +306,9 @@ fn read_file(format: Format, path: PathBuf, wanted: &Wanted) -> Result<Given> {
     Ok(Given::Tensor(loaded.tensor, path.display().to_string()))
 }
 
-/// Floats from 0 to 1, and integers from 0 to 255 unless the type is narrower than 32 bits, when
+/// Floats from 0 to 1, and integers from 0 to `most` unless the type is narrower than 32 bits, when
 /// they take all its values. The input's name is the seed.
-fn random(wanted: &Wanted, input: &TensorInfo) -> Result<Tensor> {
+fn random(wanted: &Wanted, input: &TensorInfo, most: u8) -> Result<Tensor> {
     let shape: Vec<usize> =
         wanted.shape.iter().zip(input.max_shape()).map(|(set, max)| set.unwrap_or(max)).collect();
     let seed = wanted.name.bytes().fold(0u64, |seed, byte| seed.wrapping_mul(257).wrapping_add(byte.into()));
@@ -319,7 +321,7 @@ fn random(wanted: &Wanted, input: &TensorInfo) -> Result<Tensor> {
             Elem::F32 => Scalar::f32(rng.f32()),
             _ if convert::is_real(elem) => convert::real(elem, rng.f64()),
             _ if elem.bytes() < 4 => Scalar::int(elem, rng.i64(..)),
-            _ => Scalar::int(elem, rng.u8(..).into()),
+            _ => Scalar::int(elem, (rng.u8(..) & most).into()),
         };
         convert::push(&mut bytes, value);
     }

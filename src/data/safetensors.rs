@@ -112,13 +112,17 @@ impl Archive {
     }
 }
 
-/// Writes a file of these tensors, one at a time.
+/// Writes a file of these tensors, one at a time, with an entry of metadata.
 #[cfg(all(feature = "cli", feature = "onnx"))]
-pub fn write(tensors: &[(String, Shared)], to: &mut dyn std::io::Write) -> std::io::Result<()> {
+pub fn write(
+    tensors: &[(String, Shared)],
+    entry: (&str, &str),
+    to: &mut dyn std::io::Write,
+) -> std::io::Result<()> {
     // With the widest elements first, each tensor is aligned.
     let mut sorted: Vec<_> = tensors.iter().collect();
     sorted.sort_by_key(|(_, tensor)| std::cmp::Reverse(tensor.elem.bytes()));
-    let mut end = 0;
+    let (mut end, metadata) = (0, Some([(entry.0.to_owned(), entry.1.to_owned())].into()));
     let entries = sorted.iter().map(|(name, Shared { elem, shape, bytes })| {
         let start = end;
         end += bytes.len();
@@ -132,7 +136,7 @@ pub fn write(tensors: &[(String, Shared)], to: &mut dyn std::io::Write) -> std::
         )
     });
     let mut header =
-        serde_json::to_vec(&Metadata::new(None, entries.collect()).map_err(std::io::Error::other)?)?;
+        serde_json::to_vec(&Metadata::new(metadata, entries.collect()).map_err(std::io::Error::other)?)?;
     header.resize(
         (size_of::<u64>() + header.len()).next_multiple_of(tegula_plan::ALIGNMENT) - size_of::<u64>(),
         b' ',

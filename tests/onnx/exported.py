@@ -46,17 +46,27 @@ NETWORKS: dict[str, tuple[Callable[[], Any], tuple[int, ...], list[int]]] = {
     "convnext": (lambda: timm.create_model("convnext_atto", depths=(1, 1, 1, 1)), IMAGE, [0]),
     "vit": (lambda: timm.create_model("vit_tiny_patch16_224", img_size=64, depth=2), IMAGE, [0]),
     "swin": (
-        lambda: timm.create_model("swin_tiny_patch4_window7_224", img_size=64, window_size=4, depths=(2, 2), num_heads=(3, 6)),
+        lambda: timm.create_model(
+            "swin_tiny_patch4_window7_224",
+            img_size=64,
+            window_size=4,
+            depths=(2, 2),
+            num_heads=(3, 6),
+        ),
         IMAGE,
         [0],
     ),
     "unet": (
-        lambda: module(unet, nn.Conv2d(3, 8, 3, 2), nn.ConvTranspose2d(8, 4, 4, 2, 1), nn.GroupNorm(5, 25)),
+        lambda: module(
+            unet, nn.Conv2d(3, 8, 3, 2), nn.ConvTranspose2d(8, 4, 4, 2, 1), nn.GroupNorm(5, 25)
+        ),
         IMAGE,
         [0, 2, 3],
     ),
     "lstm": (
-        lambda: module(lambda m, x: m(x)[0], nn.LSTM(16, 8, 2, batch_first=True, bidirectional=True)),
+        lambda: module(
+            lambda m, x: m(x)[0], nn.LSTM(16, 8, 2, batch_first=True, bidirectional=True)
+        ),
         SERIES,
         [0, 1],
     ),
@@ -67,14 +77,22 @@ NETWORKS: dict[str, tuple[Callable[[], Any], tuple[int, ...], list[int]]] = {
         [0, 1],
     ),
     "gpt2": (
-        lambda: text(transformers.GPT2Model(transformers.GPT2Config(n_embd=32, use_cache=False, **SMALL))),
+        lambda: text(
+            transformers.GPT2Model(transformers.GPT2Config(n_embd=32, use_cache=False, **SMALL))
+        ),
         TOKENS,
         [0, 1],
     ),
     "llama": (
         lambda: text(
             transformers.LlamaModel(
-                transformers.LlamaConfig(hidden_size=32, intermediate_size=64, num_key_value_heads=2, use_cache=False, **SMALL)
+                transformers.LlamaConfig(
+                    hidden_size=32,
+                    intermediate_size=64,
+                    num_key_value_heads=2,
+                    use_cache=False,
+                    **SMALL,
+                )
             )
         ),
         TOKENS,
@@ -96,7 +114,14 @@ def check(name: str, tg: str, folder: Path, dynamo: bool) -> None:
     atol = 1e-4 * float(np.abs(wanted["y"]).max())
     run(tg, file, folder, wanted, atol, [])
     run_imported(tg, file, folder, wanted, atol)
-    run(tg, file, folder, wanted, atol, [f"--per-run=n{axis}={2 * shape[axis]}" for axis in symbolic])
+    run(
+        tg,
+        file,
+        folder,
+        wanted,
+        atol,
+        [f"--per-run=n{axis}={2 * shape[axis]}" for axis in symbolic],
+    )
 
 
 def main() -> int:

@@ -169,7 +169,11 @@ def prelu(d: Dice) -> Node:
 
 @serves("Constant")
 def constant(d: Dice) -> Node:
-    forms: list[dict[str, Any]] = [{"value_int": 3}, {"value_ints": [1, -2]}, {"value_floats": [0.5, 2.0]}]
+    forms: list[dict[str, Any]] = [
+        {"value_int": 3},
+        {"value_ints": [1, -2]},
+        {"value_floats": [0.5, 2.0]},
+    ]
     tensor = {"value": numpy_helper.from_array(d.tensor(ANY))}
     return Node([], d.choice(forms) if d.opset >= 12 and d.coin() else tensor)
 

@@ -1,4 +1,4 @@
-"""Compares the networks of examples/models with timm and Transformers, on their published weights.
+"""Compares the networks of examples/models with timm and Transformers, on published weights.
 
 It downloads about 1 GB from the Hugging Face hub, and needs the Python package.
 """

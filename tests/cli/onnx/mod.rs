@@ -68,6 +68,7 @@ fn an_index_out_of_range_fails_the_run() {
     for index in ["2", "-3", "4294967296"] {
         folder.exits(1, &format!("run model.onnx -i at={index}")).says("y: an index is out of range");
     }
+    folder.ok("bench model.onnx --runs 1 --seconds 0");
 }
 
 #[test]
@@ -199,6 +200,17 @@ fn only_an_input_that_decides_a_shape_is_read_at_import() {
     folder.ok("run m.tg -i shape=three.csv -i x=2 -o y=y.csv");
     assert_eq!(folder.numbers("y.csv"), [2.0; 3]);
     folder.exits(1, "run m.tg -i shape=four.csv -i x=2").says("the value that it had at import");
+}
+
+#[test]
+fn an_import_replaces_its_own_weights_and_no_others() {
+    let folder = holding(&symbolic(), &[]);
+    folder.ok("import model.onnx -o mine.tg");
+    folder.ok("import model.onnx -o mine.tg");
+    folder.write_weights("model.safetensors", &[("published", &[1.0])]);
+    let before = folder.read("model.safetensors");
+    folder.exits(1, "import model.onnx -o model.tg").says("has weights that no import wrote");
+    assert_eq!(folder.read("model.safetensors"), before);
 }
 
 #[test]
