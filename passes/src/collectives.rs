@@ -55,11 +55,19 @@ pub fn lower(graph: &mut Graph, machine: &mut Machine) {
     {
         machine.devices.push(Device::new(NETWORK, NETWORK, machine.host()));
     }
-    let mut lowering = Lowering { graph, machine, site: u32::MAX };
+    let mut lowering = Lowering { graph, machine, site: next_site(&main) };
     let first = lowering.ticket(Span::default());
     lowering.graph.values[first].source = Source::Constant(Arc::new(Tensor::scalar(Scalar::i32(0))));
     lowering.body(&mut main, first);
     graph.main = main;
+}
+
+/// The first site that no call of a body has.
+fn next_site(body: &Body) -> u32 {
+    let own = |node: &Node| if let Op::Extern(call) = &node.op { call.site + 1 } else { 0 };
+    let sites =
+        body.nodes.iter().flat_map(|node| node.op.bodies().into_iter().map(next_site).chain([own(node)]));
+    sites.max().unwrap_or(0)
 }
 
 fn communicates(node: &Node) -> bool {
@@ -70,7 +78,7 @@ fn communicates(node: &Node) -> bool {
 struct Lowering<'a> {
     graph: &'a mut Graph,
     machine: &'a Machine,
-    /// Numbers the calls, and their costs. It counts down, where the source's numbers count up.
+    /// The number of the next call.
     site: u32,
 }
 
@@ -116,9 +124,9 @@ impl Lowering<'_> {
 
     fn call(&mut self, task: &str, params: usize, results: usize) -> Op {
         let names = |stem: &str, count: usize| (0..count).map(|k| format!("{stem}{k}").into()).collect();
-        self.site -= 1;
+        self.site += 1;
         let (params, results) = (names("in", params), names("out", results));
-        Op::Extern(Box::new(Extern { task: task.into(), site: self.site, params, results, body: None }))
+        Op::Extern(Box::new(Extern { task: task.into(), site: self.site - 1, params, results, body: None }))
     }
 
     fn bytes(&self, value: ValueId) -> f64 {
@@ -197,7 +205,9 @@ impl Lowering<'_> {
 
         let cpu = &self.machine.devices[self.machine.host_cpu()];
         let copying = 3.0 * bytes / cpu.worker_gb_per_s.unwrap_or(cpu.gb_per_s / 2.0);
-        let attrs = |group: u32, device: &str, ns: f64| {
+        let attrs = |site: u32, device: &str, ns: f64| {
+            // The source's groups count up.
+            let group = u32::MAX - site;
             let times = vec![(device.to_owned(), ns.min(1e12).ceil() as u64 + 100)];
             Arc::new(Attrs {
                 cost: Some(Cost { group, times, span }),

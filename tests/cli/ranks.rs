@@ -87,6 +87,19 @@ fn ranks_sum_gather_and_resume() {
 }
 
 #[test]
+fn a_stream_sums_each_frame_over_its_ranks() {
+    let source = "pipeline p(x: f32[1]) -> (y: f32[1]) { state y: f32[1] = 0; y += allreduce(x); }";
+    let frames = [("0/a.csv", "1"), ("0/b.csv", "2"), ("1/a.csv", "10"), ("1/b.csv", "20")];
+    let folder = Folder::with(&[&frames[..], &[("p.tg", source)]].concat());
+    let line = "stream p.tg -i x={rank} --in-flight 3 --out-dir out{rank}";
+    let last = |rank: u32| folder.read(&format!("out{rank}/y/000001.npy"));
+    folder.ok(line);
+    assert!(last(0).ends_with(&3f32.to_le_bytes()));
+    let Some(_) = folder.job(0, &[line; 2]) else { return };
+    assert!([0, 1].iter().all(|&rank| last(rank).ends_with(&33f32.to_le_bytes())));
+}
+
+#[test]
 fn a_rank_that_fails_or_leaves_ends_the_job_with_a_message() {
     let folder = Folder::with(&[SUMS]);
     let good = "run sums.tg -D R=2 -i x=1 --runs 3";

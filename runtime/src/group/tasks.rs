@@ -128,8 +128,7 @@ impl Ranks for Alone {
     }
 
     fn start(&self, call: &mut Call, operation: Operation) -> Done {
-        // The sites of collectives count down.
-        let ticket = !call.operands.site as usize;
+        let ticket = call.operands.site as usize;
         let all = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
         all.resize_with(all.len().max(ticket + 1), Default::default);
         let (gathers, bytes) = &mut all[ticket];
