@@ -69,9 +69,11 @@ struct Library {
     tasks: Vec<String>,
     table: Table,
     /// Each device by its name, and its handle once it is open. It takes one call at a time.
-    devices: Mutex<Vec<(String, Arc<Mutex<Option<Handle>>>)>>,
+    devices: Mutex<Vec<(String, Slot)>>,
     _code: libloading::Library,
 }
+
+type Slot = Arc<Mutex<Option<Handle>>>;
 
 struct Handle(*mut c_void);
 
@@ -142,8 +144,8 @@ impl Library {
         let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
         if slot.is_none() {
             let (name, mut handle) = (format!("{device}\0"), std::ptr::null_mut());
-            // SAFETY: the name ends in a zero, and the other two are there to be written.
             let open = |message: &mut Message| {
+                // SAFETY: the name ends in a zero, and the other two are there to be written.
                 self.table.open.map_or(0, |open| unsafe { open(name.as_ptr().cast(), &mut handle, message) })
             };
             attempt(open).map_err(|why| format!("cannot open `{device}`: {why}"))?;

@@ -6,7 +6,7 @@ use serde::Serialize;
 use tegula_ir::kernel::Work;
 use tegula_ir::machine::Device;
 use tegula_ir::schedule::Action;
-use tegula_runtime::Event;
+use tegula_runtime::{ErrorKind, Event};
 
 use super::console;
 use super::engine::{self, Engine, Native};
@@ -121,6 +121,9 @@ pub fn run(args: Args) -> Result<()> {
         (figures.ranks, figures.sent_bytes) = (Some(group.ranks()), Some(group.bytes_sent() - before));
     }
     if let Some(native) = engine.native() {
+        // The times may be those of a task's body, and not of its driver.
+        let warnings = native.instance.warnings().iter();
+        warnings.filter(|warning| warning.kind() == ErrorKind::Extern).for_each(console::warning);
         figures.isa = native.plan.isa().to_owned();
         figures.threads = native.threads;
         figures.compile_ms += ms(native.compiling);

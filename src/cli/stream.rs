@@ -144,7 +144,8 @@ struct Done {
     /// In the order in which they are to appear, so a checkpoint is last.
     files: Vec<(PathBuf, Vec<u8>)>,
     raw: Vec<u8>,
-    warnings: Vec<String>,
+    /// Each with whether it is [news](engine::is_news).
+    warnings: Vec<(bool, String)>,
     /// When its run began, and what happened in it.
     trace: (Duration, Vec<Event>),
 }
@@ -287,7 +288,7 @@ impl Job<'_> {
             if let Some(path) = checkpoint {
                 last.files.push((path.clone(), self.checkpoint(last.number + 1, |name| turn.state(name))?));
             }
-            last.warnings = turn.warnings().iter().map(ToString::to_string).collect();
+            last.warnings = turn.warnings().iter().map(|it| (engine::is_news(it), it.to_string())).collect();
             last.trace = (began, turn.trace());
         }
         Ok(done)
@@ -356,10 +357,8 @@ impl Tally {
         self.next = done.number + 1;
         self.latencies.add(done.taken.elapsed());
         self.bar.set_position(self.next as u64);
-        if self.warned == 0 {
-            let warn =
-                |warning| self.bar.suspend(|| console::warning(format!("frame {}: {warning}", done.number)));
-            done.warnings.iter().for_each(warn);
+        for (_, warning) in done.warnings.iter().filter(|(is_news, _)| *is_news || self.warned == 0) {
+            self.bar.suspend(|| console::warning(format!("frame {}: {warning}", done.number)));
         }
         self.warned += u64::from(!done.warnings.is_empty());
     }

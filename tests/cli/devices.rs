@@ -75,6 +75,9 @@ fn a_rehearsed_fault_gives_the_same_result_and_one_warning() {
         assert_eq!(used(&folder, "cpu"), fault == "out-of-memory");
         folder.exits(1, &format!("{line} --no-fallback")).says(text);
     }
+    // The trace has the step that the GPU was given before its loss, and then all of the CPU's.
+    folder.ok("run tally.tg -i x=x.csv --device gpu --inject device-loss@1 --trace t.json");
+    assert!(ran(&folder).iter().filter(|args| args["device"] == "gpu").count() == 1 && used(&folder, "cpu"));
     let done =
         folder.ok("stream tally.tg -i x=frames --device gpu --inject device-loss@2 -o y=- --trace t.json");
     let frames: Vec<u8> = [4, 6, 2, 8, 12, 4, 12, 18, 6].into_iter().flat_map(i32::to_le_bytes).collect();

@@ -169,6 +169,15 @@ fn each_extern_call_is_made_once_wherever_the_loss_comes() {
 }
 
 #[test]
+fn the_collectives_of_a_lone_rank_survive_a_loss_between_their_halves() {
+    let source = "pipeline p(x: i32[16]) -> (y: i32[16]) {
+        let a = allreduce(x * 2);
+        let y = allreduce(a + x) * a + rank();
+    }";
+    lose_it_everywhere(source, Some(2));
+}
+
+#[test]
 fn a_panic_in_poll_a_hang_and_a_full_memory_are_told_of_once() {
     let Some(builder) = gpu::builder() else { return };
     let plan = gpu_plan(REPLACED);

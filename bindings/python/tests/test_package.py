@@ -192,6 +192,15 @@ def test_a_gpu_gives_the_same_or_a_warning_and_a_missing_driver_is_an_error() ->
         warnings.simplefilter("always")
         assert double(x=[1, 2, 3])["y"].tolist() == [2, 4, 6]
     assert not caught or ("TG_TEST_GPU" not in os.environ and "CPU runs the plan" in str(caught[0].message))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        if (child := os.fork()) == 0:
+            right = False
+            try:
+                right = double(x=[4])["y"].tolist() == [8]
+            finally:
+                os._exit(0 if right else 1)
+    assert os.waitpid(child, 0)[1] == 0
     with pytest.raises(tegula.Error, match="cannot load the driver"):
         double.attach("./no-such-driver.so")
 

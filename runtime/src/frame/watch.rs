@@ -271,6 +271,14 @@ impl Frame {
         }
     }
 
+    /// Lets go of the GPUs, and keeps the times of the steps that they had.
+    #[cfg(feature = "gpu")]
+    pub fn drop_gpus(&mut self) {
+        let times = self.offload.take().into_iter().flat_map(|gpus| gpus.times());
+        let records = self.watch.records[0].get_mut().unwrap_or_else(PoisonError::into_inner);
+        records.extend(times.map(|(node, time)| Record { node, supplied: false, counts: false, time }));
+    }
+
     /// What the latest run recorded, in the order in which it started.
     pub fn trace(&self) -> Vec<Event> {
         let event = |worker: usize, Record { node, supplied, counts, time }: Record| Event {

@@ -65,6 +65,8 @@ pub(super) struct Commands {
     gate: Option<Gate>,
     bind_groups: HashMap<Vec<Place>, wgpu::BindGroup>,
     in_flight: VecDeque<Submission>,
+    /// How many the queue has taken.
+    pub submissions: u64,
     pub(super) belt: StagingBelt,
     pub(super) mappings: Vec<Mapping>,
     /// Staging buffers that are free for the next download.
@@ -99,6 +101,7 @@ impl Commands {
             gate: None,
             bind_groups: HashMap::new(),
             in_flight: VecDeque::new(),
+            submissions: 0,
             belt: StagingBelt::new(device.gpu.clone(), 256 << 10),
             mappings: Vec::new(),
             landings: Vec::new(),
@@ -291,6 +294,7 @@ impl Commands {
         self.belt.finish();
         let started = Instant::now();
         let submission = device.submit(encoder.finish())?;
+        self.submissions += 1;
         self.belt.recall();
         for (buffer, bytes, outcome) in self.mappings.drain(..) {
             buffer.map_async(wgpu::MapMode::Read, ..bytes, move |result| _ = outcome.set(result.is_ok()));
@@ -304,6 +308,11 @@ impl Commands {
         }
         self.cap.iter().for_each(|cap| cap.charge(started.elapsed()));
         Ok(())
+    }
+
+    /// Whether all that was recorded has been submitted.
+    pub fn is_empty(&self) -> bool {
+        self.encoder.is_none()
     }
 
     /// The latest submission, unless it is known to have ended.

@@ -173,18 +173,22 @@ impl Device {
         contain(scoped).unwrap_or_else(|panic| Err(self.abandon(&format!("was lost: {panic}"))))
     }
 
-    /// Rehearses the fault that was asked for before the step or the transfer of this number, if any.
-    pub fn rehearse(&self, is_transfer: bool, number: u64) {
-        match (self.fault, is_transfer) {
-            (Some(GpuFault::Loss(at)), false) | (Some(GpuFault::LossInTransfer(at)), true)
-                if at == number =>
-            {
-                self.gpu.destroy()
+    /// Whether a fault was asked for before the step or the transfer of this number.
+    pub fn is_due(&self, is_transfer: bool, number: u64) -> bool {
+        match self.fault {
+            Some(GpuFault::Loss(at) | GpuFault::Panic(at) | GpuFault::Hang(at)) => {
+                !is_transfer && at == number
             }
-            (Some(GpuFault::Panic(at) | GpuFault::Hang(at)), false) if at == number => {
-                self.stricken.store(true, Relaxed)
-            }
-            _ => {}
+            Some(GpuFault::LossInTransfer(at)) => is_transfer && at == number,
+            Some(GpuFault::OutOfMemory) | None => false,
+        }
+    }
+
+    /// Brings that fault about. It is left to be noticed as a real one would be.
+    pub fn rehearse(&self) {
+        match self.fault {
+            Some(GpuFault::Panic(_) | GpuFault::Hang(_)) => self.stricken.store(true, Relaxed),
+            _ => self.gpu.destroy(),
         }
     }
 

@@ -112,7 +112,11 @@ impl Offload {
 
     /// The steps that the GPUs ran while tracing.
     pub fn times(&self) -> Vec<(NodeId, Range<Duration>)> {
-        self.gpus.iter().flat_map(|gpu| lock(&gpu.session).stamps.steps.clone()).collect()
+        let submitted = |gpu: &Gpu| {
+            let session = lock(&gpu.session);
+            session.stamps.within(session.commands.submissions)
+        };
+        self.gpus.iter().flat_map(submitted).collect()
     }
 
     pub(super) fn gpu(&self, planned: u32) -> &Gpu {
@@ -207,10 +211,11 @@ impl Offload {
         })
     }
 
-    fn count(&self, device: &Device, is_transfer: bool) {
+    /// Counts a step or a transfer, and says whether a fault is to be rehearsed before it.
+    fn count(&self, device: &Device, is_transfer: bool) -> bool {
         let gpus = self.runtime.gpus();
         let counter = if is_transfer { &gpus.transfers } else { &gpus.steps };
-        device.rehearse(is_transfer, counter.fetch_add(1, Relaxed));
+        device.is_due(is_transfer, counter.fetch_add(1, Relaxed))
     }
 
     /// Records a dispatch, an upload, or a copy within one GPU.
@@ -218,7 +223,10 @@ impl Offload {
         let Session { commands, stamps, program } = session;
         let (action, planned) = (&frame.phase().actions[node as usize], &frame.phase().nodes[node as usize]);
         let stop = &|| frame.interruption();
-        self.count(&commands.device, planned.workers.is_empty());
+        if self.count(&commands.device, planned.workers.is_empty()) {
+            commands.flush(stop)?;
+            commands.device.rehearse();
+        }
         let record = |commands: &mut Commands| match action {
             _ if self.mirrors.is_needless(node) => Ok(()),
             Action::Dispatch(launch) => {
@@ -236,8 +244,8 @@ impl Offload {
                 )
             }
             Action::Move { from, to, .. } => match (self.operand(frame, from), self.operand(frame, to)) {
-                // SAFETY: see `Operand::Host`.
                 (Operand::Host(from), Operand::Gpu(to)) => {
+                    // SAFETY: see `Operand::Host`.
                     commands.upload(unsafe { from.as_ref() }, &to, stop)
                 }
                 (Operand::Gpu(from), Operand::Gpu(to)) => commands.copy(&from, &to, stop),
@@ -262,7 +270,9 @@ impl Offload {
         parts: &[Range<u64>],
         stop: Stop,
     ) -> Result<()> {
-        self.count(&gpu.device, true);
+        if self.count(&gpu.device, true) {
+            gpu.device.rehearse();
+        }
         let mut sent = lock(&self.nodes[node as usize].sent).take();
         let place = |part: &Range<u64>| from.part(part.start, part.end - part.start);
         gpu.device.guard(|| {

@@ -241,7 +241,9 @@ unsafe fn run_with(
         offload.mirrors.commit(generation, &mut offload.places);
     }
     // Commands may have been left half recorded.
-    runner.frame.offload.take_if(|_| outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Device));
+    if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Device) {
+        runner.frame.drop_gpus();
+    }
     outcome
 }
 

@@ -19,14 +19,22 @@ const MOST_STEPS: usize = 1_000_000;
 pub(super) struct Stamps {
     queries: Option<(wgpu::QuerySet, Place)>,
     /// Each step, and when it ran. Those from `resolved` on have only the time of their recording.
-    pub steps: Vec<(NodeId, Range<Duration>)>,
+    steps: Vec<(NodeId, Range<Duration>)>,
+    /// For each, how many submissions it takes to end it.
+    submissions: Vec<u64>,
     resolved: usize,
 }
 
 impl Stamps {
     pub fn clear(&mut self) {
         self.steps.clear();
+        self.submissions.clear();
         self.resolved = 0;
+    }
+
+    /// The steps of the first `submissions`. A GPU that was lost never had the others.
+    pub fn within(&self, submissions: u64) -> Vec<(NodeId, Range<Duration>)> {
+        self.steps[..self.submissions.partition_point(|&needed| needed <= submissions)].to_vec()
     }
 
     /// Times the commands that `record` records. `now` is the run's clock.
@@ -60,6 +68,7 @@ impl Stamps {
         record(commands)?;
         self.mark(commands, query + 1);
         self.steps.push((node, start..now()));
+        self.submissions.push(commands.submissions + u64::from(!commands.is_empty()));
         Ok(())
     }
 

@@ -33,11 +33,15 @@ struct Gates {
 }
 
 impl Gates {
-    fn new(plan: &Plan) -> Gates {
+    /// `sites` are those of all the plan's schedules, in order.
+    fn new(plan: &Plan, sites: &[u32]) -> Gates {
         let (phase, buffers) = (plan.phase(Stage::Main), &plan.schedule().buffers);
         let (states, nodes) = (plan.signature().states.len(), phase.nodes.len());
-        let mut gates =
-            Gates { of_nodes: vec![Vec::new(); nodes], users: vec![0; states], on_gpu: vec![false; nodes] };
+        let mut gates = Gates {
+            of_nodes: vec![Vec::new(); nodes],
+            users: vec![0; states + sites.len()],
+            on_gpu: vec![false; nodes],
+        };
         let mut node = 1;
         while !phase.actions[node].ends_block() {
             let (own, next) = (&mut gates.of_nodes[node], phase.next[node] as usize);
@@ -50,13 +54,11 @@ impl Gates {
                 ));
                 gates.on_gpu[node] |= matches!(action, Action::Dispatch(_) | Action::Move { .. });
             }
-            own.extend(phase.first_site(node as NodeId).map(|site| states + site as usize));
+            let site = phase.first_site(node as NodeId).and_then(|site| sites.binary_search(&site).ok());
+            own.extend(site.map(|at| states + at));
             own.sort_unstable();
             own.dedup();
-            for &gate in &*own {
-                gates.users.resize(gates.users.len().max(gate + 1), 0);
-                gates.users[gate] += 1;
-            }
+            own.iter().for_each(|&gate| gates.users[gate] += 1);
             node = next;
         }
         gates
@@ -76,10 +78,18 @@ pub(super) struct Board {
 
 impl Order {
     pub(super) fn new(plan: &Plan) -> Order {
-        let gates: Vec<Gates> = [plan].into_iter().chain(&plan.0.on_gpu).map(Gates::new).collect();
+        let plans = || [plan].into_iter().chain(&plan.0.on_gpu);
+        let site = |action: &Action| {
+            if let Action::Call { operands, .. } = action { Some(operands.site) } else { None }
+        };
+        let mut sites: Vec<u32> =
+            plans().flat_map(|plan| &plan.phase(Stage::Main).actions).filter_map(site).collect();
+        sites.sort_unstable();
+        sites.dedup();
+        let gates: Vec<Gates> = plans().map(|plan| Gates::new(plan, &sites)).collect();
         let states = plan.signature().states.len();
         let board = Board {
-            turns: vec![0; gates.iter().map(|gates| gates.users.len()).fold(0, usize::max)],
+            turns: vec![0; states + sites.len()],
             live: Vec::new(),
             committed: 0,
             delivered: 0,
