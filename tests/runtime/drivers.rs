@@ -84,7 +84,11 @@ fn a_driver_that_fails_gives_way_to_a_closure_or_the_body_and_is_tried_again() {
 
     // The device stays open for another instance.
     let mut p = bumping("@on(fpga)", ";", &runtime);
-    p.supply("bump", |call| Ok(call.output(0)?.into_slice::<i32>()?.reverse())).unwrap();
+    p.supply("bump", |call| {
+        call.output(0)?.into_slice::<i32>()?.reverse();
+        Ok(())
+    })
+    .unwrap();
     p.attach(&driver).unwrap();
     assert_eq!(bump(&mut p, [1, 2]).0, [302, 303]);
     let (result, warning) = bump(&mut p, [1, -5]);
@@ -141,7 +145,8 @@ fn each_device_has_a_queue_and_leaves_the_workers_free() {
             p.supply(name, move |call| {
                 barrier.wait();
                 let x = call.input(0)?.as_slice::<i32>()?[0];
-                Ok(call.output(0)?.into_slice()?.fill(x))
+                call.output(0)?.into_slice()?.fill(x);
+                Ok(())
             })
             .unwrap();
         }

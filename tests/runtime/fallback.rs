@@ -115,11 +115,10 @@ fn lose_it_everywhere(source: &str, in_flight: Option<usize>) {
     let expected = on_cpu(&plan, runs);
     // The first run leaves a state to be kept whole, so the faults are in the second.
     let mut counted = Instance::new(&plan, &gpu::runtime().unwrap()).unwrap();
-    drop(
-        counted.supply("tick", |call| {
-            Ok(call.output(0)?.into_slice::<i32>()?.iter_mut().for_each(|x| *x += 11))
-        }),
-    );
+    drop(counted.supply("tick", |call| {
+        call.output(0)?.into_slice::<i32>()?.iter_mut().for_each(|x| *x += 11);
+        Ok(())
+    }));
     counted.set_tracing(true);
     let loops_on_gpu = u64::from(source == LOOPED);
     let [first, second] = [0, 1].map(|frame| {

@@ -134,7 +134,11 @@ fn a_mixed_plan_gives_one_result_at_any_thread_count_and_policy() {
     let Some(builder) = gpu::builder() else { return };
     let (plan, x) = (plan_with(Compiler::new().target("laptop"), MIXED), counting(100_000));
     let result = |mut p: Instance| {
-        p.supply("watch", |call| Ok(call.output(0)?.into_slice()?.fill(4))).unwrap();
+        p.supply("watch", |call| {
+            call.output(0)?.into_slice()?.fill(4);
+            Ok(())
+        })
+        .unwrap();
         p.set_tracing(true);
         let results = [(); 4].map(|()| run::<i32>(&mut p, &[Input::new(&x)]).unwrap());
         assert!(results.iter().all(|result| *result == results[0]));
@@ -245,7 +249,11 @@ fn frames_of_a_stream_are_on_the_gpu_at_once() {
         turn.run(&[Input::new(&[frame; 64])], &mut [Output::new(&mut y)])?;
         Ok((y[63], turn.used_gpu()))
     };
-    p.stream(2, 0..8, process, |result| Ok::<(), Error>(results.push(result))).unwrap();
+    let deliver = |result| {
+        results.push(result);
+        Ok::<(), Error>(())
+    };
+    p.stream(2, 0..8, process, deliver).unwrap();
     assert_eq!(results, (0..8).map(|frame| (6 * frame + 3, true)).collect::<Vec<_>>());
 }
 

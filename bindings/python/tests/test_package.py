@@ -187,7 +187,7 @@ def test_a_built_plan_loads_and_a_damaged_one_does_not(tmp_path: Path) -> None:
 
 
 def test_a_gpu_gives_the_same_or_a_warning_and_a_missing_driver_is_an_error() -> None:
-    double = compiled(DOUBLE, device="gpu")
+    double = tegula.compile("double.tg", source=DOUBLE, device="gpu")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         assert double(x=[1, 2, 3])["y"].tolist() == [2, 4, 6]
