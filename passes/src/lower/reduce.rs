@@ -120,7 +120,9 @@ impl Context<'_> {
         let (lanes, rows, elem) = (self.frame.lanes, self.frame.rows.len(), reduction.elem);
         let mut total = elem;
         if reduction.op == Reducer::Sum && elem.is_float() {
-            let most = if rows >= 4 && !reduction.across { TILE_BLOCK } else { BLOCK };
+            // Rows that are left over group their terms as the others do.
+            let is_tile = self.stage.strategy.rows.is_some_and(|rows| rows.1 >= 4) && !reduction.across;
+            let most = if is_tile { TILE_BLOCK } else { BLOCK };
             let mut rounds: Vec<i64> = reduction
                 .binders
                 .iter()
