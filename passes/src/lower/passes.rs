@@ -342,7 +342,7 @@ impl Context<'_> {
     }
 
     /// The part of a row that is whole vectors and whole cache lines of the first result. What is left
-    /// after it is prefetched, so that its ordinary stores do not wait.
+    /// after it is prefetched, and so is the end of a later row, so that their ordinary stores do not wait.
     fn whole_lines(&mut self, pass: &Pass, axis: usize, (start, end): Range) -> Range {
         let slot = self.stage.results[0];
         let bytes = self.kernel.slots[slot as usize].ty.elem.bytes() as i64;
@@ -363,6 +363,15 @@ impl Context<'_> {
             }
             state
         });
+        if self.stage.extents[axis..].iter().any(|extent| self.dims.upper(extent) % (LINE / bytes) != 0)
+            && axis > 0
+        {
+            let mut later = vec![0; axis];
+            later[axis - 1] = 2;
+            self.bind_lanes(pass, axis, Linear::of(&self.b, end));
+            let address = self.own_location(slot, 0, &later).first.address(&mut self.b);
+            self.b.inst(Inst::Prefetch(address, 2));
+        }
         (first, beyond)
     }
 
