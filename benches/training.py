@@ -24,7 +24,7 @@ HERE = Path(__file__).resolve().parent
 DIGITS = HERE.parent / "examples" / "digits"
 MLP = HERE / "training" / "mlp.tg"
 # Enough work for each parameter to repay summing its gradient.
-LARGE_BATCH = 1024
+LARGE_BATCH = 2048
 CLUSTER = """
 memory = [{{ name = "host" }}]
 device = [{{ name = "cpu", kind = "cpu", memory = "host", workers = 1, gflops = 90.0 }}]
@@ -80,6 +80,9 @@ class Bench:
         ratio: float = 2 * one["median_ms"] / two["median_ms"]
         times = f"{one['median_ms']:.1f} ms a step alone and {two['median_ms']:.1f} ms on two ranks"
         print(f"{times}: {ratio:.2f} times the samples per second (at least 1.7)")
+        print(
+            f"by the least times, in place of the medians: {2 * one['min_ms'] / two['min_ms']:.2f}"
+        )
         return ratio >= 1.7
 
     def digits(self) -> bool:
