@@ -121,7 +121,13 @@ class Bench:
         """One request to a small network, by the size of its batch"""
         alone, *batched = self.ours("batches")
         for row in batched:
-            show(f"in batches of {row['size']}", row["request_us"], alone["request_us"], "us", "alone")
+            show(
+                f"in batches of {row['size']}",
+                row["request_us"],
+                alone["request_us"],
+                "us",
+                "alone",
+            )
 
     def urgent(self) -> None:
         """The p99 of a short plan beside one that saturates the workers"""
