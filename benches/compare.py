@@ -263,7 +263,9 @@ def parse_arguments() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("mode", choices=MODES)
-    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS + MODELS))
+    parser.add_argument(
+        "workloads", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS + MODELS)
+    )
     parser.add_argument("--threads", type=int, nargs="+", default=[1])
     parser.add_argument("--isa", help="Tegula's instruction set; the peers always use the best")
     parser.add_argument("--seconds", type=float, default=1.0, help="for each side in each round")

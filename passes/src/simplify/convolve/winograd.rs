@@ -27,6 +27,9 @@ const TRANSFORM: f64 = 5.0;
 /// A row of so many tiles has register tiles of its own, and may be cut to fit a cache.
 const WIDE: i64 = 24;
 
+/// Gives a map's element from its subscripts: those of the batch, and its own.
+type Element<'a> = &'a dyn Fn(&mut Rewriter, &[ExprId], &[ExprId]) -> ExprId;
+
 /// A convolution whose axes end in rows, columns and channels.
 pub struct Plan<'a> {
     node: &'a Node,
@@ -107,15 +110,14 @@ impl<'a> Plan<'a> {
         let (side, [down, across], [inputs, outputs]) =
             (2 * self.points.len() as i64, self.tiles, self.channels);
         let (wide, lead) = (side + 2, self.batch.len());
-        let mut map =
-            |batch: &[Size], own: &[i64], element: &dyn Fn(&mut Rewriter, &[ExprId], &[ExprId]) -> ExprId| {
-                let shape: Vec<Size> = batch.iter().cloned().chain(own.iter().map(|&n| n.into())).collect();
-                let mut r = Rewriter::new(graph, &shape, 0);
-                let axes = r.axes();
-                let result = element(&mut r, &axes[..batch.len()], &axes[batch.len()..]);
-                out.push(r.finish_part(&[result], self.node));
-                out[out.len() - 1].outputs[0]
-            };
+        let mut map = |batch: &[Size], own: &[i64], element: Element| {
+            let shape: Vec<Size> = batch.iter().cloned().chain(own.iter().map(|&n| n.into())).collect();
+            let mut r = Rewriter::new(graph, &shape, 0);
+            let axes = r.axes();
+            let result = element(&mut r, &axes[..batch.len()], &axes[batch.len()..]);
+            out.push(r.finish_part(&[result], self.node));
+            out[out.len() - 1].outputs[0]
+        };
         let read = |r: &mut Rewriter, value, batch: &[ExprId], own: &[ExprId]| {
             r.load(value, None, &[batch, own].concat())
         };
