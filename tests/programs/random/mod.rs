@@ -78,7 +78,10 @@ fn random_programs_agree_on_a_gpu() {
         return report("skipped the random programs on this GPU: they expect a CPU's rounding and NaN");
     }
     let paths = |seed: u64| {
-        vec![Path { is_fused: seed % 5 > 0, ..Path::on_gpu([Gpu, Gpu, SmallGpu][seed as usize % 3]) }]
+        vec![Path {
+            is_fused: !seed.is_multiple_of(5),
+            ..Path::on_gpu([Gpu, Gpu, SmallGpu][seed as usize % 3])
+        }]
     };
     search(variable("TG_GPU_SEEDS").unwrap_or(GPU_SEEDS), paths);
 }
