@@ -290,3 +290,12 @@ fn a_long_product_keeps_its_blocks_in_scratch() {
     assert!(stored.into_iter().all(|slot| slot.ty.shape.len() == 2));
     agrees(MATMUL, &[("M", 13), ("K", 4500), ("N", 17)]);
 }
+
+#[test]
+fn a_batch_of_matrices_times_vectors_reads_along_its_rows() {
+    let text = "dim J = 1024;
+        pipeline p(q: f32[12, 64], k: f32[12, J, 64]) -> (s: f32[12, J]) { let s[h, j] = sum[d](q[h, d] * k[h, j, d]); }";
+    let [stage] = &stages(text)[..] else { panic!("nothing should be packed") };
+    assert_eq!(stage.strategy.vector, None);
+    agrees(text, &[("J", 21)]);
+}

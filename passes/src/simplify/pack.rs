@@ -41,8 +41,15 @@ pub fn pack(graph: &mut Graph, node: Node, isa: Isa, fixed: &Fixed, out: &mut Ve
     let operands = operands(graph, &node, &facts, fixed);
     // Lanes go along the result's last axis if that fills them, so that its stores are dense.
     let fills = |axis: usize| graph.dims.upper(&extents[axis]).min(lanes);
-    let best =
-        operands.iter().map(|operand| operand.axis).max_by_key(|&axis| (fills(axis) * 4 > lanes * 2, axis));
+    // Any other load along that axis must be dense as it is. A batch's axis is in both factors.
+    let is_dense = |&axis: &usize| {
+        analysis::loads(func).filter(|load| facts.weight(load.0) > 1.0).all(|(load, .., index)| {
+            operands.iter().any(|operand| (operand.load, operand.axis) == (load, axis))
+                || index.iter().rev().skip(1).all(|&e| !facts.free.has_axis(e, axis))
+        })
+    };
+    let axes = operands.iter().map(|operand| operand.axis).filter(is_dense);
+    let best = axes.max_by_key(|&axis| (fills(axis) * 4 > lanes * 2, axis));
     let Some(axis) = best.filter(|&axis| fills(axis) * 2 >= lanes) else { return out.push(node) };
     let slides_along_later = analysis::loads(func).any(|(load, .., index)| {
         let last = index.last().filter(|_| facts.weight(load) > 1.0);
