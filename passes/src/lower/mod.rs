@@ -1,6 +1,6 @@
 //! Lowers a kernel to a loop nest over its tiles, and a strip for each stage.
 //!
-//! `passes` lays out a stage's loops, `value` and `word` compute expressions in vectors and in general
+//! `passes` and `vectors` lay out a stage's loops, `value` and `word` compute expressions in vectors and in general
 //! registers, `memory` addresses tensors, `reduce` and `rounds` run inner loops, and `ops` expands each operation.
 
 mod balance;
@@ -13,6 +13,7 @@ mod passes;
 mod reduce;
 mod rounds;
 mod value;
+mod vectors;
 mod word;
 mod write;
 
