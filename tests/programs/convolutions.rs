@@ -69,7 +69,7 @@ fn a_transposed_convolution_has_a_filter_for_each_phase() {
             const N = (5 - 1) * {stride} + {taps} - 2 * {padding};
             pipeline p(x: f32[16, 5, 5]) -> (y: f32[24, N, N]) {{
                 weight w: f32[16, 24, {taps}, {taps}] = \"w\";
-                let y = relu(conv_transpose2d(x, w, {stride}, {padding}, 0));
+                let y = relu(conv_transpose2d(x, w, {stride}, {padding}, 1, 0, 1));
             }}"
         );
         if taps > stride {
