@@ -1,189 +1,250 @@
-//! The whole compiler: every pass, in order.
+//! The compiler as other crates see it.
 
-mod api;
-mod bindings;
-pub mod isa;
-#[cfg(feature = "onnx")]
-pub mod onnx;
-pub mod profile;
-pub mod recipe;
-pub mod settings;
-pub mod source;
-mod split;
-pub mod unit;
-pub mod weights;
+use std::env;
+use std::path::{Path, PathBuf};
 
-use std::panic::{self, AssertUnwindSafe};
-
-pub use api::{Compiled, Compiler};
-use rayon::prelude::*;
-pub use settings::{Effort, Objective};
-use tegula_backends::{assemble, cpu, wgsl};
-use tegula_ir::graph::Graph;
-use tegula_ir::kernel::{Kernel, Kernels};
-use tegula_ir::machine::{Device, Machine};
-use tegula_ir::schedule::Schedule;
-use tegula_ir::strip;
+use tegula_compiler::machine::{self, host};
+use tegula_compiler::settings::{self, Settings};
+use tegula_compiler::source::Source;
+use tegula_compiler::unit::{Package, Purpose, Unit};
+use tegula_compiler::{self as inner, Planned, isa, weights};
+use tegula_data::staged::Staged;
 use tegula_ir::target::Isa;
-use tegula_lang::{Diagnostic, Diagnostics};
-use tegula_passes::schedule::{Devices, Options, Problem, Scheduled};
-use tegula_passes::{collectives, lower, recompute, schedule, simplify};
-use tegula_plan::Section;
+use tegula_runtime::{Device, Plan};
 
-use crate::{Error, ErrorKind, Result};
+use crate::{Effort, Error, Objective, bindings};
 
-/// Fewer kernels than this compile sooner than threads start.
-const KERNELS_PER_THREAD: usize = 2;
-/// Room for the passes to recurse over deep expressions. Only the part that is used takes memory.
-const STACK_BYTES: usize = 64 << 20;
-
-/// A pipeline scheduled for one machine and one instruction set.
-#[doc(hidden)]
-pub struct Planned {
-    pub graph: Graph,
-    pub machine: Machine,
-    pub isa: Isa,
-    pub schedule: Schedule,
-    pub kernels: Kernels,
-    pub warnings: Diagnostics,
-    /// If it uses a GPU or another rank, the same pipeline with neither.
-    pub fallback: Option<Box<Planned>>,
+/// Options for compiling a pipeline. Mistakes in them are reported when it is compiled.
+///
+/// ```no_run
+/// // In build.rs:
+/// tegula::Compiler::new().dim("H", 1080).dim("W", 1920).build("edges.tg")?;
+/// # Ok::<(), tegula::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Compiler {
+    settings: Settings,
 }
 
-/// From the front end's graph to kernels and a schedule.
-pub fn plan(mut graph: Graph, mut machine: Machine, isa: Isa, options: &Options) -> Result<Planned> {
-    if is_for_servers(&graph, &machine) {
-        return split::plan(graph, machine, isa, options);
+impl Compiler {
+    /// A compiler with every option at its default.
+    pub fn new() -> Compiler {
+        Compiler::default()
     }
-    machine = machine.only(|device| device.rank == 0);
-    collectives::lower(&mut graph, &mut machine);
-    within_memory(graph, machine, isa, options)
-}
 
-/// Whether ranks above 0 only lend their devices. With collectives, every rank runs the whole pipeline.
-pub fn is_for_servers(graph: &Graph, machine: &Machine) -> bool {
-    machine.devices.values().any(|device| device.rank > 0) && !collectives::is_distributed(graph)
-}
+    /// Sets a fixed dim, or the bound of a per-run dim.
+    pub fn dim(mut self, name: &str, value: usize) -> Compiler {
+        self.settings.dims.retain(|(earlier, _)| earlier != name);
+        self.settings.dims.push((name.to_owned(), value.try_into().unwrap_or(i64::MAX)));
+        self
+    }
 
-/// Has gradients compute activations again, where that is seen to save memory that is wanted or needed.
-fn within_memory(graph: Graph, machine: Machine, isa: Isa, options: &Options) -> Result<Planned> {
-    let is_frugal = options.objective == schedule::Objective::Memory;
-    let is_limited = machine.memories.values().any(|memory| memory.bytes.is_some());
-    let Some(lean) = (is_frugal || is_limited).then(|| recompute::recompute(&graph)).flatten() else {
-        return with_fallback(graph, machine, isa, options);
-    };
-    let bytes = |planned: &Planned| planned.schedule.main.arenas.iter().sum::<u64>();
-    match with_fallback(graph, machine.clone(), isa, options) {
-        Ok(plain) if !is_frugal => Ok(plain),
-        Ok(plain) => {
-            let lean = with_fallback(lean, machine, isa, options).ok();
-            Ok(lean.filter(|lean| bytes(lean) < bytes(&plain)).unwrap_or(plain))
+    /// Chooses among the pipelines of a file that has several.
+    pub fn pipeline(mut self, name: &str) -> Compiler {
+        self.settings.pipeline = Some(name.to_owned());
+        self
+    }
+
+    /// Reads weights from this safetensors file, in place of the one that the source names.
+    pub fn weights(mut self, path: impl Into<PathBuf>) -> Compiler {
+        self.settings.weights = Some(path.into());
+        self
+    }
+
+    /// Plans for a built-in machine, such as `cpu8` or `laptop`, or for the one that a `.toml` file
+    /// describes. The plan still runs on any number of threads.
+    ///
+    /// The default is `cpu8` for [`Compiler::build`], and otherwise this machine.
+    pub fn target(mut self, name_or_path: &str) -> Compiler {
+        self.settings.target = Some(name_or_path.to_owned());
+        self
+    }
+
+    /// Adds an instruction set to generate: `portable`, `avx2`, `avx512` or `aarch64`.
+    ///
+    /// With none, [`Compiler::build`] generates every level of the architecture that Cargo is
+    /// building for, and the other methods generate this CPU's.
+    pub fn isa(mut self, name: &str) -> Compiler {
+        self.settings.isas.push(name.to_owned());
+        self
+    }
+
+    /// Lets the rows of an input lie apart, as in a padded frame or a crop of a larger image. Each
+    /// run then gives the number of elements from the start of one row to the next.
+    pub fn pitched(mut self, input: &str) -> Compiler {
+        self.settings.pitched.push(input.to_owned());
+        self
+    }
+
+    /// Says where kernels go. By default that is wherever the target runs them soonest.
+    ///
+    /// [`Device::Gpu`] puts on a GPU all that can run there, and adds one to a target that has none. A
+    /// plan that uses a GPU also holds a schedule for the CPU alone, to fall back on.
+    ///
+    /// ```
+    /// let source = "pipeline double(x: f32[4096]) -> (y: f32[4096]) { let y = x + x; }";
+    /// let compiler = tegula::Compiler::new().target("cpu8").device(tegula::Device::Gpu);
+    /// assert!(compiler.compile_source("double.tg", source)?.schedule().contains("host->vram"));
+    /// # Ok::<(), tegula::Error>(())
+    /// ```
+    pub fn device(mut self, device: Device) -> Compiler {
+        self.settings.device = match device {
+            Device::Cpu => settings::Device::Cpu,
+            Device::Gpu => settings::Device::Gpu,
+            _ => settings::Device::Auto,
+        };
+        self
+    }
+
+    /// Sets how long the scheduler searches.
+    pub fn effort(mut self, effort: Effort) -> Compiler {
+        self.settings.effort = match effort {
+            Effort::Normal => settings::Effort::Normal,
+            Effort::High => settings::Effort::High,
+        };
+        self
+    }
+
+    /// Sets what the scheduler minimises.
+    pub fn objective(mut self, objective: Objective) -> Compiler {
+        self.settings.objective = match objective {
+            Objective::Time => settings::Objective::Time,
+            Objective::Memory => settings::Objective::Memory,
+            Objective::Energy => settings::Objective::Energy,
+        };
+        self
+    }
+
+    /// Schedules by the times in a trace that `tg run --trace` or `tg stream --trace` wrote for the same
+    /// pipeline, in place of the cost model's and those of `@cost`.
+    pub fn profile(mut self, trace: impl Into<PathBuf>) -> Compiler {
+        self.settings.profile = Some(trace.into());
+        self
+    }
+
+    /// Compiles a `.tg` file or an `.onnx` model, whose symbolic axes are its dims.
+    pub fn compile_file(&self, path: impl AsRef<Path>) -> Result<Compiled, Error> {
+        let mut compiler = self.clone();
+        let source = Source::open(path.as_ref(), &mut compiler.settings);
+        source.and_then(|source| compiler.compile(source)).map_err(Error)
+    }
+
+    /// Compiles `text` as if it were the file at `path`, which need not exist. Messages name that
+    /// path, and imports and weights are found relative to it.
+    pub fn compile_source(&self, path: impl AsRef<Path>, text: &str) -> Result<Compiled, Error> {
+        Source::from_text(path.as_ref(), text).and_then(|source| self.compile(source)).map_err(Error)
+    }
+
+    /// For a build script: compiles a file into Cargo's `OUT_DIR`, with typed bindings that
+    /// `tegula_runtime::include_plan!` brings in under the file's name without its extension.
+    ///
+    /// Cargo is told of every file that was read, and shows any warnings.
+    pub fn build(&self, path: impl AsRef<Path>) -> Result<(), Error> {
+        self.build_as(&path, &path.as_ref().file_stem().unwrap_or_default().to_string_lossy())
+    }
+
+    /// The same under another name, for building one file more than once.
+    pub fn build_as(&self, path: impl AsRef<Path>, name: &str) -> Result<(), Error> {
+        self.build_for_cargo(path.as_ref(), name).map_err(Error)
+    }
+
+    fn build_for_cargo(&self, path: &Path, name: &str) -> inner::Result<()> {
+        let variable = |name| {
+            env::var_os(name).ok_or_else(|| {
+                inner::Error::usage(format!("`build` is for build scripts, and {name} is not set"))
+            })
+        };
+        let (folder, architecture) =
+            (PathBuf::from(variable("OUT_DIR")?), variable("CARGO_CFG_TARGET_ARCH")?);
+        let architecture = architecture.to_string_lossy();
+        let isas = self.settings.isas_or(&architecture, isa::levels(&architecture)?)?;
+
+        let target = self.settings.target.as_deref().unwrap_or(machine::FOR_BUILDS);
+        let machine = Settings { target: Some(target.to_owned()), ..self.settings.clone() }.machine()?;
+        let mut settings = self.settings.clone();
+        let source = Source::open(path, &mut settings)?;
+        // Bindings are code, so they take a model's legal names and not its own.
+        settings.names.clear();
+        let unit = Unit::new(source, settings, machine)?;
+        let compiled = Compiled::new(&unit, &isas, isas[0])?;
+
+        let mut read: Vec<&Path> = unit.source.files.iter().map(|(path, _)| path.as_path()).collect();
+        read.extend(unit.source.data_files.iter().map(PathBuf::as_path));
+        let replacement = unit.settings.weights.as_deref();
+        read.extend(
+            unit.graph.weights.iter().filter_map(|weight| weights::file(&unit.graph, weight, replacement)),
+        );
+        read.extend(Some(Path::new(target)).filter(|target| target.is_file()));
+        read.extend(unit.settings.profile.as_deref());
+        read.dedup();
+        read.iter().for_each(|path| println!("cargo::rerun-if-changed={}", path.display()));
+        compiled.warnings().lines().for_each(|line| println!("cargo::warning={line}"));
+
+        let (module, mut staged) = (bindings::module(name, &unit.signature()), Staged::default());
+        for (extension, bytes) in [("tgp", compiled.bytes()), ("rs", module.as_bytes())] {
+            staged.write(&folder.join(format!("{name}.{extension}")), |to| to.write_all(bytes))?;
         }
-        Err(error) => with_fallback(lean, machine, isa, options).or(Err(error)),
+        Ok(staged.commit()?)
+    }
+
+    fn compile(&self, source: Source) -> inner::Result<Compiled> {
+        let unit = Unit::new(source, self.settings.clone(), self.settings.machine()?)?;
+        let reported = self.settings.reported_isa(&unit.machine)?;
+        Compiled::new(&unit, &self.settings.isas_or(env::consts::ARCH, &[host::isa(), reported])?, reported)
     }
 }
 
-/// Plans once, and again without a GPU if that has one.
-fn with_fallback(mut graph: Graph, machine: Machine, isa: Isa, options: &Options) -> Result<Planned> {
-    simplify::general(&mut graph, isa);
-    let spare = machine.devices.values().any(Device::is_gpu).then(|| graph.clone());
-    let has_sides = schedule::choose_sides(&mut graph, &machine, isa, options);
-    let outcome = run_passes(graph, machine.clone(), isa, options);
-    let Some(spare) = spare else { return outcome };
-    let without_gpu =
-        |standby| run_passes(spare, machine, isa, &Options { devices: Devices::Cpu, standby, ..*options });
-    match outcome {
-        Ok(mut planned) if planned.schedule.uses_gpu(&planned.machine) => {
-            let mut fallback = without_gpu(true)?;
-            planned.warnings.list.append(&mut fallback.warnings.list);
-            Ok(Planned { fallback: Some(Box::new(fallback)), ..planned })
-        }
-        // What does not fit with the GPU, or is late there, may do without it.
-        Err(error) if has_sides && options.devices == Devices::Auto && error.kind() == ErrorKind::Program => {
-            without_gpu(false).map_err(|_| error)
-        }
-        outcome => outcome,
+/// A compiled pipeline, ready to load or to save.
+pub struct Compiled {
+    bytes: Vec<u8>,
+    reported: Planned,
+    warnings: String,
+}
+
+impl Compiled {
+    /// `reported` is one of `isas`.
+    fn new(unit: &Unit, isas: &[Isa], reported: Isa) -> inner::Result<Compiled> {
+        let package = unit.package(isas, &unit.load_weights()?, Purpose::Keep { beside: None })?;
+        let mut warnings = unit.warnings.clone();
+        warnings.list.extend(package.warnings().list);
+        let Package { written, mut planned } = package;
+        let reported = planned.swap_remove(isas.iter().position(|&isa| isa == reported).unwrap_or(0));
+        Ok(Compiled { bytes: written.plan, reported, warnings: warnings.to_string() })
+    }
+
+    /// Makes the plan ready to run. Fails if it has no code for this CPU.
+    pub fn load(&self) -> Result<Plan, Error> {
+        // SAFETY: these bytes came from the compiler in this process, and cannot have been changed.
+        unsafe { Plan::from_bytes(&self.bytes) }.map_err(|error| Error(error.into()))
+    }
+
+    /// The contents of a `.tgp` file, weights included.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// The steps of a run and the reasons for them, as `tg schedule` prints them. With a
+    /// [target](Compiler::target) it is the same on every machine, so a test can snapshot it.
+    ///
+    /// ```
+    /// let source = "pipeline double(x: f32[4096]) -> (y: f32[4096]) { let y = x + x; }";
+    /// let compiled = tegula::Compiler::new().target("laptop").compile_source("double.tg", source)?;
+    /// assert!(compiled.schedule().contains("double"));
+    /// # Ok::<(), tegula::Error>(())
+    /// ```
+    pub fn schedule(&self) -> String {
+        self.reported.report().text()
+    }
+
+    /// The compiler's warnings as it would print them, or the empty string.
+    pub fn warnings(&self) -> &str {
+        &self.warnings
     }
 }
 
-/// The passes that follow once each node has its kind of device.
-fn run_passes(mut graph: Graph, machine: Machine, isa: Isa, options: &Options) -> Result<Planned> {
-    simplify::for_gpu(&mut graph, &machine);
-    simplify::for_cpu(&mut graph, isa);
-    verify("simplifying", || graph.verify())?;
-    let scheduled = schedule::schedule(&mut graph, &machine, isa, options);
-
-    let diagnostics = |list| Diagnostics { sources: graph.sources.clone(), list };
-    let Scheduled { schedule, kernels, warnings } = scheduled
-        .map_err(|problem| Error::program(diagnostics(vec![diagnostic(Diagnostic::error, problem)])))?;
-    let warnings = diagnostics(warnings.into_iter().map(|w| diagnostic(Diagnostic::warning, w)).collect());
-    Ok(Planned { graph, machine, isa, schedule, kernels, warnings, fallback: None })
-}
-
-impl Planned {
-    /// From a kernel to its loop nest and strips.
-    pub fn lower(&self, kernel: &Kernel) -> Result<strip::Program> {
-        let program = lower::lower(kernel, &self.graph.dims, self.isa);
-        verify("lowering", || strip::verify::verify_program(&program, self.isa))?;
-        Ok(program)
+impl std::fmt::Debug for Compiled {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Compiled").field("pipeline", &self.reported.graph.name).finish_non_exhaustive()
     }
-
-    /// From strips to each kernel's machine code, on at most `threads` threads.
-    pub fn generate(&self, threads: usize) -> Result<Vec<Vec<u8>>> {
-        let code = |kernel: &&Kernel| cpu::compile(&self.lower(kernel)?, self.isa).map_err(Error::internal);
-        let kernels: Vec<&Kernel> = self.kernels.iter().map(|(_, kernel)| kernel).collect();
-        // A pool of its own, since rayon's global one does not survive a fork.
-        let threads = threads.min(kernels.len() / KERNELS_PER_THREAD).min(16);
-        let pool =
-            || rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES).build().ok();
-        match (threads > 1).then(pool).flatten() {
-            Some(pool) => pool.install(|| kernels.par_iter().map(code).collect()),
-            None => kernels.iter().map(code).collect(),
-        }
-    }
-
-    /// Its part of a plan, and its fallback's. `generate` gives the machine code of either.
-    pub fn sections(&self, generate: &dyn Fn(&Planned) -> Result<Vec<Vec<u8>>>) -> Result<Vec<Section>> {
-        let Planned { graph, machine, isa, schedule, kernels, .. } = self;
-        if let Some(local) = self.fallback.as_ref().filter(|_| schedule.last_rank(machine) > 0) {
-            let mut sections = local.sections(generate)?;
-            let mut parts = assemble::parts(graph, machine, schedule, kernels, &generate(self)?, *isa);
-            assemble::agree_on_states(&mut parts[0].schedule, &mut sections[0].schedule);
-            sections.append(&mut parts);
-            return Ok(sections);
-        }
-        let shaders = kernels.on_gpu().map(|(_, kernel)| wgsl::compile(kernel, &graph.dims));
-        let shaders = shaders.collect::<Result<_, _>>().map_err(Error::internal)?;
-        let mut own = assemble::section(graph, machine, schedule, kernels, &generate(self)?, shaders, *isa);
-        let Some(fallback) = self.fallback.as_ref().filter(|_| own.on_gpu) else { return Ok(vec![own]) };
-        let mut sections = fallback.sections(generate)?;
-        assemble::agree_on_states(&mut own.schedule, &mut sections[0].schedule);
-        sections.push(own);
-        Ok(sections)
-    }
-}
-
-/// Runs any part of the compiler on a deep stack, and reports a panic in it as our fault.
-pub fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let outcome = panic::catch_unwind(AssertUnwindSafe(|| stacker::grow(STACK_BYTES, work)));
-    outcome.unwrap_or_else(|panic| {
-        let text =
-            panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
-        Err(Error::internal(text.unwrap_or("the compiler panicked")))
-    })
-}
-
-/// Checks the result of a pass, in debug builds.
-fn verify<E: std::fmt::Display>(pass: &str, check: impl FnOnce() -> Result<(), E>) -> Result<()> {
-    if cfg!(debug_assertions) {
-        check().map_err(|fault| Error::internal(format!("after {pass}: {fault}")))?;
-    }
-    Ok(())
-}
-
-fn diagnostic(
-    make: fn(Option<tegula_ir::graph::Span>, String) -> Diagnostic,
-    problem: Problem,
-) -> Diagnostic {
-    problem.notes.into_iter().fold(make(problem.span, problem.message), Diagnostic::hint)
 }

@@ -20,24 +20,13 @@
 
 #![warn(missing_docs)]
 
-#[cfg(feature = "cli")]
-#[doc(hidden)]
-pub mod cli;
+mod bindings;
 mod compiler;
-mod data;
 mod error;
-mod machine;
-mod report;
+mod options;
 
-pub use compiler::{Compiled, Compiler, Effort, Objective};
-pub(crate) use error::Result;
-pub use error::{Error, ErrorKind};
+pub use compiler::{Compiled, Compiler};
+pub use error::Error;
+pub use options::{Effort, Objective};
+pub use tegula_compiler::ErrorKind;
 pub use tegula_runtime::Device;
-
-/// The compiler's stages, for this project's own tests. None of it is stable.
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::compiler::{Planned, guarded, plan};
-    pub use crate::machine::host::isa as host_isa;
-    pub use crate::machine::resolve as target;
-}

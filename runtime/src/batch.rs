@@ -11,8 +11,7 @@ use crate::tensor::{Input, Output};
 
 impl Signature {
     /// The per-run dim along which requests can be batched: the first axis of every output and of some input.
-    #[doc(hidden)]
-    pub fn batch_axis(&self) -> Result<&Axis> {
+    pub(crate) fn batch_axis(&self) -> Result<&Axis> {
         let first = self.outputs.first().and_then(|output| output.shape.first());
         let leads = |tensor: &TensorInfo| tensor.shape.first() == first;
         let axis = first.filter(|axis| matches!(axis, Axis::Dim { .. }));

@@ -42,7 +42,6 @@ impl FromStr for Device {
 }
 
 /// A fault to rehearse. A number counts from 0 the steps that the runtime has started on a GPU.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GpuFault {
     /// The device is destroyed before this step.
@@ -117,12 +116,6 @@ impl RuntimeBuilder {
     #[cfg(feature = "gpu")]
     pub fn wgpu_device(mut self, device: wgpu::Device) -> RuntimeBuilder {
         self.gpu.own = Some(device);
-        self
-    }
-
-    #[doc(hidden)]
-    pub fn rehearse(mut self, fault: Option<GpuFault>) -> RuntimeBuilder {
-        self.gpu.fault = fault;
         self
     }
 }

@@ -11,7 +11,7 @@ use crate::binding::Binding;
 use crate::call::Call;
 use crate::cancel::CancelToken;
 use crate::error::{Error, Result, TaskError};
-use crate::frame::{Event, Flip};
+use crate::frame::Event;
 use crate::gpu::Route;
 use crate::group::split::{self, Lead};
 use crate::group::{self, tasks::Ranks};
@@ -287,19 +287,6 @@ impl Instance {
     /// Says whether runs record a [`trace`](Instance::trace), for which they allocate.
     pub fn set_tracing(&mut self, on: bool) {
         self.seat.runner.frame.watch.tracing = on;
-    }
-
-    /// Rehearses a busy core: worker 1 takes twice as long over everything.
-    #[doc(hidden)]
-    pub fn slow_a_worker(&mut self) {
-        self.seat.runner.frame.watch.slow_lane = Some(1);
-    }
-
-    /// Rehearses a fault in hardware: after this many more kernels and extern calls on a CPU, the next
-    /// has one bit of its result flipped.
-    #[doc(hidden)]
-    pub fn flip_a_bit(&mut self, after: u64) {
-        self.seat.runner.frame.watch.flip = Some(Flip::after(after));
     }
 
     /// Lets the application apply the frequency levels of a plan that was compiled to save energy.

@@ -30,6 +30,7 @@
 //! A plan compiled by `build.rs` is embedded with [`include_plan!`], which needs no `unsafe`.
 
 #![warn(missing_docs)]
+#![cfg_attr(not(feature = "internal"), allow(dead_code, unused_imports))]
 
 mod batch;
 mod binding;
@@ -45,6 +46,9 @@ mod frame;
 mod gpu;
 mod group;
 mod instance;
+#[cfg(feature = "internal")]
+#[doc(hidden)]
+pub mod internal;
 mod journal;
 mod loader;
 mod memory;
@@ -67,12 +71,10 @@ mod waves;
 
 pub use call::Call;
 pub use cancel::CancelToken;
-pub use devices::{Device, GpuFault};
+pub use devices::Device;
 pub use driver::Driver;
 pub use error::{Error, ErrorKind, Result, TaskError};
 pub use frame::Event;
-#[cfg(feature = "gpu")]
-pub use gpu::{Adapter, GpuRates, adapters, measure_gpu, panic_is_gpu_loss};
 pub use group::Group;
 pub use half::{bf16, f16};
 pub use instance::Instance;

@@ -23,6 +23,7 @@ use crate::plan::{Parts, Plan};
 /// # Ok::<(), tegula_runtime::Error>(())
 /// ```
 #[derive(Clone, Debug, Default)]
+#[must_use]
 pub struct Loader {
     isa: Option<String>,
     weights: Option<PathBuf>,
@@ -96,12 +97,11 @@ impl Loader {
         }
     }
 
-    /// Copies a plan that holds no weights, and uses these where they lie. For Tegula's own tools.
+    /// Copies a plan that holds no weights, and uses these where they lie.
     ///
     /// # Safety
     /// See [`Plan::load`]. Each weight always gives the same bytes, at the same address.
-    #[doc(hidden)]
-    pub unsafe fn lending<W>(&self, bytes: &[u8], weights: impl IntoIterator<Item = W>) -> Result<Plan>
+    pub(crate) unsafe fn lending<W>(&self, bytes: &[u8], weights: impl IntoIterator<Item = W>) -> Result<Plan>
     where
         W: AsRef<[u8]> + Send + Sync + 'static,
     {

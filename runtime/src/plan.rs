@@ -129,22 +129,9 @@ impl Plan {
         }))
     }
 
-    /// What it executes when it uses a GPU, for Tegula's own tools.
-    #[doc(hidden)]
-    pub fn gpu_schedule(&self) -> Option<&Schedule> {
-        self.0.on_gpu.as_ref().map(Plan::schedule)
-    }
-
-    /// The schedule that runs unless something is amiss, if that is not the plain one.
-    #[doc(hidden)]
-    pub fn first_choice(&self) -> Option<&Schedule> {
-        self.0.split.first().map(Plan::schedule).or(self.gpu_schedule())
-    }
-
-    /// What it executes on the CPU alone, for Tegula's own tools.
-    #[doc(hidden)]
+    /// What it executes on the CPU alone.
     #[inline]
-    pub fn schedule(&self) -> &Schedule {
+    pub(crate) fn schedule(&self) -> &Schedule {
         &self.0.parts.schedule
     }
 

@@ -46,6 +46,7 @@ pub struct TensorInfo {
 
 /// The extent of one axis.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Axis {
     /// The same in every run.
     Fixed(usize),
@@ -91,8 +92,7 @@ pub struct ExternInfo {
 
 impl Signature {
     /// The signature that a plan's file holds.
-    #[doc(hidden)]
-    pub fn of(stored: &tegula_plan::Signature) -> Signature {
+    pub(crate) fn of(stored: &tegula_plan::Signature) -> Signature {
         let axis = |size: &tegula_plan::Size| {
             let max = size.upper(&stored.dims).max(0) as usize;
             match size.as_dim().map(|dim| &stored.dims[dim].def) {

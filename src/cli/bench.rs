@@ -8,14 +8,14 @@ use tegula_ir::machine::Device;
 use tegula_ir::schedule::Action;
 use tegula_runtime::{ErrorKind, Event};
 
-use super::console;
-use super::engine::{self, Engine, Native};
-use super::inputs::Missing;
-use super::options::{self, Execution, Program};
-use super::program::{Code, Opened};
-use super::ranks;
-use crate::Result;
-use crate::compiler::{Planned, isa};
+use crate::console;
+use crate::engine::{self, Engine, Native};
+use crate::inputs::Missing;
+use crate::options::{self, Execution, Program};
+use crate::program::{Code, Opened};
+use crate::ranks;
+use tegula_compiler::Result;
+use tegula_compiler::{Planned, isa};
 
 const FEWEST_RUNS: usize = 10;
 const MOST_TRACED_RUNS: usize = 1000;
@@ -188,7 +188,8 @@ fn time_kernels(native: &mut Native, planned: &Planned, budget: Duration) -> Res
         native.run(&mut || false)?;
         let mut events = native.instance.trace();
         // Those of the plan's other schedule are numbered apart.
-        let is_fallback = planned.fallback.is_none() && native.plan.first_choice().is_some();
+        let is_fallback =
+            planned.fallback.is_none() && tegula_runtime::internal::first_choice(&native.plan).is_some();
         events.retain(|event| event.fallback == is_fallback);
         events.sort_by_key(|event| (event.step, event.start));
         for events in events.chunk_by(|a, b| a.step == b.step) {

@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut, Range};
 
 use memmap2::MmapMut;
 
-use crate::{Error, ErrorKind, Result};
+use tegula_compiler::{Error, ErrorKind, Result};
 
 const CACHE_LINE: usize = 64;
 const HUGE_PAGE: usize = 2 << 20;

@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 
 use tegula_ir::target::Isa;
 
-use super::options::Program;
-use super::program::Code;
-use super::{console, save};
-use crate::compiler::isa;
-use crate::compiler::unit::{Purpose, Unit};
-use crate::data::Shared;
-use crate::{Error, Result, machine};
+use crate::options::Program;
+use crate::program::Code;
+use crate::{console, save};
+use tegula_compiler::isa;
+use tegula_compiler::unit::{Purpose, Unit};
+use tegula_compiler::{Error, Result, machine};
+use tegula_data::Shared;
 
 #[derive(clap::Args)]
 #[command(after_help = "\

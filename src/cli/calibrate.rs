@@ -8,15 +8,15 @@ use tegula_ir::machine::{Device, Machine};
 use tegula_ir::tensor::Tensor;
 use tegula_runtime::Runtime;
 
-use super::bench::time_runs;
-use super::engine::Native;
-use super::inputs::ir_elem;
-use super::{console, options, save};
-use crate::Result;
-use crate::compiler::settings::{self, Settings};
-use crate::compiler::source::Source;
-use crate::compiler::unit::Unit;
-use crate::machine::{file, gpus, host};
+use crate::bench::time_runs;
+use crate::engine::Native;
+use crate::inputs::ir_elem;
+use crate::{console, options, save};
+use tegula_compiler::Result;
+use tegula_compiler::machine::{file, gpus, host};
+use tegula_compiler::settings::{self, Settings};
+use tegula_compiler::source::Source;
+use tegula_compiler::unit::Unit;
 
 const KERNELS: &str = include_str!("calibrate.tg");
 const MEASUREMENTS: u32 = 11;
@@ -74,7 +74,8 @@ fn measure_gpu(machine: &mut Machine, gpu: &gpus::Found, index: usize, args: &Ar
     // Beyond any GPU's caches.
     let bytes = if gpu.is_software() { 16 << 20 } else { 128 << 20 };
     let runtime = Runtime::builder().device(args.device.into()).build();
-    let rates = tegula_runtime::measure_gpu(&runtime, index, bytes, Duration::from_secs_f64(args.seconds))?;
+    let rates =
+        tegula_runtime::internal::measure_gpu(&runtime, index, bytes, Duration::from_secs_f64(args.seconds))?;
     let link = machine.link(machine.host(), machine.devices[gpu.id].memory).expect("it was added with one");
     let (device, link) = (&mut machine.devices[gpu.id], &mut machine.links[link]);
     (device.gflops, device.gb_per_s) = (rounded(rates.gflops), rounded(rates.gb_per_s));

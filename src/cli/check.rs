@@ -2,12 +2,12 @@
 
 use tegula_ir::graph::Body;
 
-use super::console;
-use super::options::Program;
-use super::program::PlanFile;
-use crate::compiler::unit::Unit;
-use crate::compiler::weights;
-use crate::{Error, Result};
+use crate::console;
+use crate::options::Program;
+use crate::program::PlanFile;
+use tegula_compiler::unit::Unit;
+use tegula_compiler::weights;
+use tegula_compiler::{Error, Result};
 
 #[derive(clap::Args)]
 #[command(after_help = "\

@@ -5,11 +5,11 @@ use std::path::Path;
 use tegula_ir::tensor::Tensor;
 use tegula_runtime::Signature;
 
-use super::engine::Engine;
-use super::inputs::ir_elem;
-use super::ranks;
-use crate::data::safetensors::{self, Archive};
-use crate::{Error, Result};
+use crate::engine::Engine;
+use crate::inputs::ir_elem;
+use crate::ranks;
+use tegula_compiler::{Error, Result};
+use tegula_data::safetensors::{self, Archive};
 
 /// In a file's metadata, the number of the first frame or run that it does not cover.
 const NEXT: &str = "next_frame";

@@ -8,7 +8,7 @@ use clap::builder::styling::{AnsiColor, Style};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tegula_lang::Diagnostics;
 
-use crate::{Error, Result};
+use tegula_compiler::{Error, Result};
 
 /// Writes a result to standard output. A reader that has left, as `head` does, is not an error.
 pub fn print(bytes: impl AsRef<[u8]>) -> Result<()> {

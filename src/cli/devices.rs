@@ -3,11 +3,11 @@
 use serde_json::{Value, json};
 use tegula_ir::machine::{Device, GpuLimits};
 
-use super::console;
-use crate::Result;
-use crate::compiler::isa;
-use crate::machine::gpus::{self, Found};
-use crate::machine::{builtin, host};
+use crate::console;
+use tegula_compiler::Result;
+use tegula_compiler::isa;
+use tegula_compiler::machine::gpus::{self, Found};
+use tegula_compiler::machine::{builtin, host};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use tegula_backends::{cpu, wgsl};
 use tegula_ir::schedule::{Action, Code};
 
-use super::console;
-use super::options::Program;
-use crate::compiler::Planned;
-use crate::compiler::settings::Device;
-use crate::{Error, Result};
+use crate::console;
+use crate::options::Program;
+use tegula_compiler::Planned;
+use tegula_compiler::settings::Device;
+use tegula_compiler::{Error, Result};
 
 #[derive(clap::Args)]
 #[command(after_help = "\

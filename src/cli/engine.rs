@@ -5,18 +5,18 @@ use std::time::{Duration, Instant};
 use tegula_backends::assemble;
 use tegula_ir::interpret::Interpreter;
 use tegula_ir::tensor::Tensor;
-use tegula_runtime::{Input, Instance, Loader, Output, Plan, Runtime};
+use tegula_runtime::{Input, Instance, Output, Plan, Runtime};
 
-use super::buffer::Buffer;
-use super::console;
-use super::inputs::ir_elem;
-use super::options::{Execution, Program};
-use super::program::{Code, runnable};
-use crate::compiler::Planned;
-use crate::compiler::settings::Device;
-use crate::compiler::unit::{Purpose, Unit};
-use crate::data::{Shared, reserve};
-use crate::{Error, ErrorKind, Result};
+use crate::buffer::Buffer;
+use crate::console;
+use crate::inputs::ir_elem;
+use crate::options::{Execution, Program};
+use crate::program::{Code, runnable};
+use tegula_compiler::Planned;
+use tegula_compiler::settings::Device;
+use tegula_compiler::unit::{Purpose, Unit};
+use tegula_compiler::{Error, ErrorKind, Result};
+use tegula_data::{Shared, reserve};
 
 pub trait Engine {
     /// Runs once, and then for as long as `again` says.
@@ -101,7 +101,7 @@ impl Native {
         let start = Instant::now();
         let weights = weights.into_iter().map(|weight| weight.bytes);
         // SAFETY: the compiler has just made these bytes, for these weights, which are only ever read.
-        let plan = unsafe { Loader::new().lending(&package.written.plan, weights) }?;
+        let plan = unsafe { tegula_runtime::internal::load_lending(&package.written.plan, weights) }?;
         let native = Native::new(plan, start, runtime, inputs)?;
         Ok(Native { planned: package.planned.pop(), compiling, loading: reading + native.loading, ..native })
     }
@@ -202,7 +202,7 @@ struct Interpreted<'a> {
 
 impl<'a> Interpreted<'a> {
     fn start(unit: &'a Unit, weights: Vec<Shared>, inputs: Vec<Tensor>) -> Result<Box<dyn Engine + 'a>> {
-        let weights = weights.iter().map(Shared::copied).collect::<Result<_>>()?;
+        let weights = weights.iter().map(Shared::copied).collect::<Result<_, _>>()?;
         let interpreter = Interpreter::new(&unit.graph, weights).map_err(failed)?;
         Ok(Box::new(Interpreted { interpreter, inputs, outputs: Vec::new() }))
     }

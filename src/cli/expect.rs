@@ -4,11 +4,11 @@ use std::path::Path;
 
 use tegula_ir::tensor::Tensor;
 
-use super::console;
-use super::summary::number;
-use crate::data::convert::{is_real, subscripts, text};
-use crate::data::{Format, Wanted, type_name};
-use crate::{Error, Result};
+use crate::console;
+use crate::summary::number;
+use tegula_compiler::{Error, Result};
+use tegula_data::convert::{is_real, subscripts, text};
+use tegula_data::{Format, Wanted, type_name};
 
 #[derive(clap::Args, Clone, Copy)]
 pub struct Tolerance {

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use similar::TextDiff;
 
-use super::{console, save};
-use crate::{Error, Result};
+use crate::{console, save};
+use tegula_compiler::{Error, Result};
 
 #[derive(clap::Args)]
 #[command(after_help = "\

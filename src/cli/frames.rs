@@ -9,9 +9,9 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use tegula_ir::tensor::Tensor;
 
-use super::console;
-use crate::data::{self, Format, Stack, Wanted};
-use crate::{Error, Result};
+use crate::console;
+use tegula_compiler::{Error, Result};
+use tegula_data::{self, Format, Stack, Wanted};
 
 /// An input that has a value for each frame.
 pub enum Source {
@@ -86,7 +86,7 @@ impl Piece {
         match self {
             Piece::File(path) => Ok(Format::of(&path)?.read(&path, wanted)?.tensor),
             Piece::Slice(path, stack, frame) => {
-                stack.frame(frame).map_err(|error| error.within(path.display()))
+                Ok(stack.frame(frame).map_err(|error| error.within(path.display()))?)
             }
             Piece::Raw(tensor) => Ok(tensor),
         }
@@ -204,14 +204,14 @@ fn read_raw(
         (unopened, Some(path)) => unopened.insert(Box::new(File::open(path).map_err(unreadable)?)),
         (unopened, None) => unopened.insert(Box::new(io::stdin())),
     };
-    let (mut bytes, expected) = (data::reserve(like.elem, like.len())?, like.bytes.len());
+    let (mut bytes, expected) = (tegula_data::reserve(like.elem, like.len())?, like.bytes.len());
     match reader.take(expected as u64).read_to_end(&mut bytes).map_err(unreadable)? {
         0 => Ok(None),
         found if found == expected => {
             Ok(Some(Piece::Raw(Tensor { elem: like.elem, shape: like.shape.clone(), bytes })))
         }
         found => {
-            let ty = data::type_name(like.elem, &like.shape);
+            let ty = tegula_data::type_name(like.elem, &like.shape);
             Err(Error::data(format!("expected {ty}, which is {expected} bytes, and it ends after {found}")))
         }
     }

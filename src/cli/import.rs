@@ -4,14 +4,14 @@ use std::path::PathBuf;
 
 use tegula_onnx::Axis;
 
-use super::inputs::Inputs;
-use super::options::Program;
-use super::{console, save};
-use crate::compiler::onnx::{self, ModelFile};
-use crate::compiler::source::{Source, is_model};
-use crate::data::Wanted;
-use crate::data::safetensors::{self, Archive};
-use crate::{Error, Result};
+use crate::inputs::Inputs;
+use crate::options::Program;
+use crate::{console, save};
+use tegula_compiler::onnx::{self, ModelFile};
+use tegula_compiler::source::{Source, is_model};
+use tegula_compiler::{Error, Result};
+use tegula_data::Wanted;
+use tegula_data::safetensors::{self, Archive};
 
 /// The entry of metadata in a file of weights that an import wrote, and so may replace.
 const MARK: (&str, &str) = ("written by", "tg import");

@@ -5,13 +5,13 @@ use serde_json::{Value, json};
 use tegula_plan::Store;
 use tegula_runtime::{Axis, Signature, TensorInfo};
 
-use super::console;
-use super::options::Program;
-use super::program::{Code, PlanFile};
-use crate::Result;
-use crate::compiler::isa;
-use crate::compiler::unit::Unit;
-use crate::data::type_name;
+use crate::console;
+use crate::options::Program;
+use crate::program::{Code, PlanFile};
+use tegula_compiler::Result;
+use tegula_compiler::isa;
+use tegula_compiler::unit::Unit;
+use tegula_data::type_name;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  tg info edges.tgp\n  tg info edges.tg -D H=2160 --json")]

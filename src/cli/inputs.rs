@@ -11,12 +11,12 @@ use tegula_ir::tensor::Tensor;
 use tegula_lang::Axis as Declared;
 use tegula_runtime::{Axis, Signature, TensorInfo};
 
-use super::console;
-use super::frames::{Piece, Source};
-use super::options::Program;
-use crate::data::{self, Format, Wanted, convert, type_name};
-use crate::error::suggest;
-use crate::{Error, Result};
+use crate::console;
+use crate::frames::{Piece, Source};
+use crate::options::Program;
+use tegula_compiler::{Error, Result};
+use tegula_data::suggest;
+use tegula_data::{self, Format, Wanted, convert, type_name};
 
 enum Given {
     /// With the path or the text that it came from.
@@ -109,7 +109,7 @@ impl Inputs {
         if let Some(folder) = &options.in_dir {
             std::fs::read_dir(folder).map_err(|cause| Error::io("read", folder, cause))?;
             for wanted in wanted {
-                let path = folder.join(format!("{}.npy", data::path_of_name(wanted.name)));
+                let path = folder.join(format!("{}.npy", tegula_data::path_of_name(wanted.name)));
                 let path = if path.exists() { Some(path) } else { by_model_name(folder, wanted.name) };
                 if let Some(path) = path.filter(|_| inputs.find(wanted.name).is_none()) {
                     inputs.add(&path.to_string_lossy(), wanted, options.streaming)?;
@@ -272,7 +272,10 @@ fn not_given(input: &TensorInfo, options: &Program) -> Error {
     let (name, ty) = (&input.name, type_name(input.elem, &input.shape));
     let remedy = match &options.in_dir {
         Some(folder) => {
-            format!("there is no {}", folder.join(format!("{}.npy", data::path_of_name(name))).display())
+            format!(
+                "there is no {}",
+                folder.join(format!("{}.npy", tegula_data::path_of_name(name))).display()
+            )
         }
         None if input.shape.is_empty() => format!("give it with -i {name}=VALUE"),
         None => format!("give it with -i {name}=PATH or -i {name}=random"),
@@ -288,7 +291,7 @@ fn parse(value: &str, wanted: &Wanted) -> Result<Given> {
         _ => digits,
     };
     let scalar = wanted.shape.is_empty();
-    match (Format::of(&path), data::parse_scalar(&digits, wanted.elem)) {
+    match (Format::of(&path), tegula_data::parse_scalar(&digits, wanted.elem)) {
         _ if value == "random" => Ok(Given::Random),
         (Ok(Format::Raw), _) => Ok(Given::Raw(path)),
         (Ok(format), _) => read_file(format, path, wanted),
@@ -296,12 +299,12 @@ fn parse(value: &str, wanted: &Wanted) -> Result<Given> {
         (Err(_), None) if scalar && !path.exists() => {
             Err(in_input(Error::data(format!("expected {}, found `{value}`", wanted.elem)), wanted.name))
         }
-        (Err(error), None) => Err(in_input(error, wanted.name)),
+        (Err(error), None) => Err(in_input(error.into(), wanted.name)),
     }
 }
 
 fn read_file(format: Format, path: PathBuf, wanted: &Wanted) -> Result<Given> {
-    let loaded = format.read(&path, wanted).map_err(|error| in_input(error, wanted.name))?;
+    let loaded = format.read(&path, wanted).map_err(|error| in_input(error.into(), wanted.name))?;
     loaded.notes.iter().for_each(console::note);
     Ok(Given::Tensor(loaded.tensor, path.display().to_string()))
 }
@@ -314,7 +317,7 @@ fn random(wanted: &Wanted, input: &TensorInfo, most: u8) -> Result<Tensor> {
     let seed = wanted.name.bytes().fold(0u64, |seed, byte| seed.wrapping_mul(257).wrapping_add(byte.into()));
     let mut rng = fastrand::Rng::with_seed(seed);
     let (elem, count) = (wanted.elem, shape.iter().product());
-    let mut bytes = data::reserve(elem, count)?;
+    let mut bytes = tegula_data::reserve(elem, count)?;
     for _ in 0..count {
         let value = match elem {
             Elem::Bool => Scalar::bool(rng.bool()),

@@ -4,11 +4,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
-use tegula_runtime::{Driver, GpuFault, Instance, Policy, Runtime};
+use tegula_runtime::internal::{GpuFault, RehearseGpu, flip_a_bit, slow_a_worker};
+use tegula_runtime::{Driver, Instance, Policy, Runtime};
 
-use super::console;
-use crate::compiler::settings::{Device, Settings};
-use crate::compiler::{Effort, Objective, isa};
+use crate::console;
+use tegula_compiler::isa;
+use tegula_compiler::settings::{Device, Settings};
+use tegula_compiler::settings::{Effort, Objective};
 
 const MOST_THREADS: u64 = 4096;
 
@@ -156,7 +158,7 @@ impl Execution {
     pub fn runtime(&self, program: &Program) -> Runtime {
         super::ranks::group()
             .map_or_else(Runtime::builder, |group| Runtime::builder().group(group))
-            .threads(program.threads.unwrap_or_else(crate::machine::host::cores))
+            .threads(program.threads.unwrap_or_else(tegula_compiler::machine::host::cores))
             .device(program.compile.device.into())
             .fallback(!self.no_fallback)
             .pick_faster(self.pick_faster)
@@ -169,8 +171,8 @@ impl Execution {
     pub fn configure(&self, instance: &mut Instance) -> crate::Result<()> {
         instance.set_timeout(self.timeout.map(Duration::from_secs_f64));
         match self.inject {
-            Some(Fault::SlowWorker) => instance.slow_a_worker(),
-            Some(Fault::FlipBit(after)) => instance.flip_a_bit(after),
+            Some(Fault::SlowWorker) => slow_a_worker(instance),
+            Some(Fault::FlipBit(after)) => flip_a_bit(instance, after),
             Some(Fault::Gpu(_)) | None => {}
         }
         for path in &self.driver {

@@ -9,17 +9,17 @@ use tegula_ir::target::Isa;
 use tegula_plan::Store;
 use tegula_runtime::{Loader, Plan, Signature};
 
-use super::console;
-use super::inputs::Inputs;
-use super::options::Program;
-use crate::compiler::recipe::Recipe;
-use crate::compiler::settings::{Device, Settings};
-use crate::compiler::source::Source;
-use crate::compiler::unit::Unit;
-use crate::compiler::{Planned, isa};
-use crate::data::Shared;
-use crate::machine::host;
-use crate::{Error, Result};
+use crate::console;
+use crate::inputs::Inputs;
+use crate::options::Program;
+use tegula_compiler::machine::host;
+use tegula_compiler::recipe::Recipe;
+use tegula_compiler::settings::{Device, Settings};
+use tegula_compiler::source::Source;
+use tegula_compiler::unit::Unit;
+use tegula_compiler::{Error, Result};
+use tegula_compiler::{Planned, isa};
+use tegula_data::Shared;
 
 pub struct Opened {
     pub code: Code,
@@ -128,7 +128,7 @@ impl Program {
     pub fn parse(&self, settings: &mut Settings) -> Result<(Source, Inputs, Duration)> {
         let start = Instant::now();
         #[cfg(feature = "onnx")]
-        if crate::compiler::source::is_model(&self.file) {
+        if tegula_compiler::source::is_model(&self.file) {
             let (model, inputs) = super::import::open(self)?;
             let source = model.source(settings, &inputs.tensors())?;
             return Ok((source, inputs, start.elapsed()));
@@ -144,7 +144,7 @@ impl Program {
     pub fn open(&self, mut settings: Settings) -> Result<Opened> {
         if self.is_plan() {
             let plan = PlanFile::open(&self.file)?;
-            let signature = Signature::of(&plan.program()?.signature);
+            let signature = tegula_runtime::internal::signature(&plan.program()?.signature);
             self.check_options(&signature).map_err(|error| error.within(self.file.display()))?;
             let inputs = Inputs::for_plan(self, &signature)?;
             return Ok(Opened { code: Code::Plan(plan), signature, inputs, elapsed: Duration::ZERO });
@@ -213,7 +213,7 @@ impl Program {
         }
         for (name, value) in &options.dims {
             let Some(dim) = signature.dims.iter().find(|dim| dim.name == *name) else {
-                let known = crate::error::suggest(name, signature.dims.iter().map(|dim| &dim.name));
+                let known = tegula_data::suggest(name, signature.dims.iter().map(|dim| &dim.name));
                 return Err(Error::data(format!("no dim is named `{name}`; {known}")));
             };
             if dim.value != *value {

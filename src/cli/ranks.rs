@@ -5,13 +5,14 @@ use std::sync::OnceLock;
 
 use tegula_passes::collectives::{exchanges_messages, is_distributed};
 use tegula_runtime::Group;
+use tegula_runtime::internal;
 
-use super::engine;
-use super::options::{Execution, Program};
-use super::program::Code;
-use crate::compiler::is_for_servers;
-use crate::compiler::unit::Unit;
-use crate::{Error, Result};
+use crate::engine;
+use crate::options::{Execution, Program};
+use crate::program::Code;
+use tegula_compiler::is_for_servers;
+use tegula_compiler::unit::Unit;
+use tegula_compiler::{Error, Result};
 
 /// Set once this process has joined others, which it does only for a pipeline that needs them.
 static JOB: OnceLock<(Group, Work)> = OnceLock::new();
@@ -43,7 +44,7 @@ fn group_for(work: Work) -> Option<&'static Group> {
 
 /// The command line, with this process's rank for each `{rank}`.
 pub fn arguments() -> impl Iterator<Item = OsString> {
-    let rank = Group::launched_as().unwrap_or(0).to_string();
+    let rank = internal::launched_as().unwrap_or(0).to_string();
     std::env::args_os().map(move |word| {
         word.into_string().map_or_else(|raw| raw, |text| text.replace("{rank}", &rank).into())
     })
@@ -51,7 +52,7 @@ pub fn arguments() -> impl Iterator<Item = OsString> {
 
 /// Runs a command, and leaves any job that it has joined. If it fails, so do the ranks that wait for it.
 pub fn together(command: impl FnOnce() -> Result<()>) -> Result<()> {
-    command().inspect_err(|error| group().iter().for_each(|group| group.abandon(error)))?;
+    command().inspect_err(|error| group().iter().for_each(|group| internal::abandon(group, error)))?;
     Ok(JOB.get().map(|job| job.0.clone()).map_or(Ok(()), Group::leave)?)
 }
 
@@ -59,7 +60,7 @@ pub fn together(command: impl FnOnce() -> Result<()>) -> Result<()> {
 /// done, and gives true.
 pub fn served(code: &mut Code, program: &Program, execution: &Execution) -> Result<bool> {
     let work = match &*code {
-        _ if Group::launched_as().is_none() => None,
+        _ if internal::launched_as().is_none() => None,
         Code::Source(unit) => Work::of(unit),
         Code::Plan(file) => Work::of(&file.recipe()?.unit()?),
     };
@@ -79,7 +80,7 @@ pub fn is_server() -> bool {
 
 /// The number of each rank that must do the same runs as this one.
 fn compare(number: u64) -> Result<Vec<u64>> {
-    Ok(group_for(Work::Joint).map_or(Ok(vec![number]), |group| group.compare(number))?)
+    Ok(group_for(Work::Joint).map_or(Ok(vec![number]), |group| internal::compare(group, number))?)
 }
 
 /// Whether to run once more: only if every rank wishes to. A failure shows in the next run, or at the end.

@@ -4,16 +4,16 @@ use std::path::{Path, PathBuf};
 
 use tegula_runtime::Signature;
 
-use super::checkpoint::{self, Start};
-use super::engine::{self, Engine};
-use super::expect::{self, Tolerance};
-use super::inputs::Missing;
-use super::options::{self, Execution, Program, assignment};
-use super::program::Opened;
-use super::{console, save, summary, trace};
-use crate::data::{Format, path_of_name};
-use crate::error::suggest;
-use crate::{Error, Result};
+use crate::checkpoint::{self, Start};
+use crate::engine::{self, Engine};
+use crate::expect::{self, Tolerance};
+use crate::inputs::Missing;
+use crate::options::{self, Execution, Program, assignment};
+use crate::program::Opened;
+use crate::{console, save, summary, trace};
+use tegula_compiler::{Error, Result};
+use tegula_data::suggest;
+use tegula_data::{Format, path_of_name};
 
 /// As a path, standard output.
 const STDOUT: &str = "-";

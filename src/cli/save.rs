@@ -7,8 +7,8 @@ use std::sync::{Arc, LazyLock};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
-use crate::data::staged::Staged;
-use crate::{Error, ErrorKind, Result};
+use tegula_compiler::{Error, ErrorKind, Result};
+use tegula_data::staged::Staged;
 
 struct Signals {
     /// While this is set, a signal ends the process at once, as it would with no handler.
@@ -32,12 +32,14 @@ static SIGNALS: LazyLock<Signals> = LazyLock::new(|| {
 });
 
 /// Moves all that `write` stages into place, unless it fails or is interrupted.
-pub fn together(write: impl FnOnce(&mut Staged) -> Result<()>) -> Result<()> {
+pub fn together<E: Into<Error>>(write: impl FnOnce(&mut Staged) -> Result<(), E>) -> Result<()> {
     SIGNALS.idle.store(false, Ordering::SeqCst);
     let mut staged = Staged::default();
-    let outcome = write(&mut staged).and_then(move |()| match SIGNALS.arrived.load(Ordering::SeqCst) {
-        true => Err(Error::new(ErrorKind::Run, "interrupted; no file was written")),
-        false => staged.commit(),
+    let outcome = write(&mut staged).map_err(E::into).and_then(move |()| {
+        match SIGNALS.arrived.load(Ordering::SeqCst) {
+            true => Err(Error::new(ErrorKind::Run, "interrupted; no file was written")),
+            false => Ok(staged.commit()?),
+        }
     });
     SIGNALS.idle.store(true, Ordering::SeqCst);
     outcome

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use similar::TextDiff;
 
-use super::options::Program;
-use super::{console, save};
-use crate::{Error, Result};
+use crate::options::Program;
+use crate::{console, save};
+use tegula_compiler::{Error, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Format {

@@ -11,17 +11,17 @@ use indicatif::ProgressBar;
 use tegula_ir::tensor::Tensor;
 use tegula_runtime::{Event, Input, Output, Signature, Turn};
 
-use super::checkpoint::{self, Start};
-use super::engine::{self, Native};
-use super::frames::{Feed, Frame, Frames, Piece, Relay};
-use super::histogram::Histogram;
-use super::inputs::{self, Missing, ir_elem};
-use super::options::{self, Execution, Program, assignment};
-use super::program::Opened;
-use super::trace::Trace;
-use super::{console, run, save};
-use crate::data::{Format, reserve};
-use crate::{Error, Result};
+use crate::checkpoint::{self, Start};
+use crate::engine::{self, Native};
+use crate::frames::{Feed, Frame, Frames, Piece, Relay};
+use crate::histogram::Histogram;
+use crate::inputs::{self, Missing, ir_elem};
+use crate::options::{self, Execution, Program, assignment};
+use crate::program::Opened;
+use crate::trace::Trace;
+use crate::{console, run, save};
+use tegula_compiler::{Error, Result};
+use tegula_data::{Format, reserve};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -97,7 +97,7 @@ pub fn run(mut args: Args) -> Result<()> {
 
     let mut engine = engine::start(&mut code, first.clone(), &args.program, &args.execution)?;
     let (mut feeds, mut constants) = (Vec::new(), Vec::new());
-    let batch_axis = args.batch.map(|_| signature.batch_axis()).transpose()?;
+    let batch_axis = args.batch.map(|_| tegula_runtime::internal::batch_axis(&signature)).transpose()?;
     for (input, mut like) in signature.inputs.iter().zip(first) {
         match sources.iter().position(|(name, _)| *name == input.name).map(|at| sources.swap_remove(at)) {
             Some((name, source)) => {
@@ -155,7 +155,7 @@ impl Job<'_> {
         let args = self.args;
         for folder in
             self.signature.outputs.iter().filter_map(|output| {
-                Some(args.out_dir.as_ref()?.join(crate::data::path_of_name(&output.name)))
+                Some(args.out_dir.as_ref()?.join(tegula_data::path_of_name(&output.name)))
             })
         {
             std::fs::create_dir_all(&folder).map_err(|cause| Error::io("create", &folder, cause))?;
@@ -302,7 +302,7 @@ impl Job<'_> {
             let mut bytes = Vec::new();
             Format::Npy.write(&output.name, tensor, &mut bytes).map_err(Error::internal)?;
             files.push((
-                folder.join(crate::data::path_of_name(&output.name)).join(format!("{number:06}.npy")),
+                folder.join(tegula_data::path_of_name(&output.name)).join(format!("{number:06}.npy")),
                 bytes,
             ));
         }

@@ -3,7 +3,7 @@
 use tegula_ir::scalar::Scalar;
 use tegula_ir::tensor::Tensor;
 
-use crate::data::{convert, type_name};
+use tegula_data::{convert, type_name};
 
 /// A larger tensor shows only the ends of each axis.
 const MOST_IN_FULL: usize = 1000;

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use tegula_runtime::internal::{counts, first_choice, plain_schedule};
 use tegula_runtime::{Event, Instance, Plan};
 
-use crate::{Error, Result};
+use tegula_compiler::{Error, Result};
 
 /// The two groups of tracks.
 const ACTUAL: u32 = 1;
@@ -37,8 +38,8 @@ impl Trace {
     /// Starts with the prediction for one run. Its slices are pairs of events, so that every complete
     /// event is something that happened.
     pub fn new(plan: &Plan) -> Trace {
-        let (mut trace, schedule) = (Trace::default(), plan.first_choice().unwrap_or(plan.schedule()));
-        for (is_fallback, schedule) in [(false, schedule), (true, plan.schedule())] {
+        let (mut trace, schedule) = (Trace::default(), first_choice(plan).unwrap_or(plain_schedule(plan)));
+        for (is_fallback, schedule) in [(false, schedule), (true, plain_schedule(plan))] {
             let step = |node: &tegula_plan::Node| {
                 Some((
                     (is_fallback, node.step?),
@@ -89,7 +90,7 @@ impl Trace {
             }
             if let Some(occurrence) = occurrence {
                 args["key"] = json!([event.name, occurrence]);
-                args["counts"] = event.counts.into();
+                args["counts"] = counts(event).into();
             }
             let mut thread = format!("worker {}", event.worker);
             if let Some((number, slot)) = frame {

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::build;
-use super::program::PlanFile;
-use crate::Result;
+use crate::build;
+use crate::program::PlanFile;
+use tegula_compiler::Result;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tg upgrade old.tgp -o new.tgp")]

@@ -10,7 +10,8 @@ use tegula_runtime::{Device, Runtime, RuntimeBuilder};
 /// Whether there is one. If not, a test says that it was skipped, or fails if `TG_TEST_GPU` is set.
 pub fn is_present() -> bool {
     #[cfg(feature = "gpu")]
-    static FOUND: LazyLock<bool> = LazyLock::new(|| !tegula_runtime::adapters(Device::Gpu).is_empty());
+    static FOUND: LazyLock<bool> =
+        LazyLock::new(|| !tegula_runtime::internal::adapters(Device::Gpu).is_empty());
     #[cfg(not(feature = "gpu"))]
     static FOUND: &bool = &false;
     if !*FOUND {
@@ -30,7 +31,7 @@ pub fn is_present() -> bool {
 pub fn is_software() -> bool {
     #[cfg(feature = "gpu")]
     static FOUND: LazyLock<bool> = LazyLock::new(|| {
-        let first = tegula_runtime::adapters(Device::Gpu).into_iter().next();
+        let first = tegula_runtime::internal::adapters(Device::Gpu).into_iter().next();
         first.is_some_and(|adapter| adapter.info.device_type == tegula_runtime::wgpu::DeviceType::Cpu)
     });
     #[cfg(not(feature = "gpu"))]

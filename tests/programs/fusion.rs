@@ -1,7 +1,7 @@
 //! What fusion makes of plain source: kernels, stages and bytes. Each program is also run against the
 //! interpreter at a size that the interpreter can afford.
 
-use tegula::internal::Planned;
+use tegula_compiler::Planned;
 use tegula_ir::graph::Layout;
 use tegula_ir::kernel::{Kernel, Place, Stage};
 use tegula_ir::machine::Machine;
@@ -14,7 +14,7 @@ pub fn plan(text: &str, isa: Isa) -> Planned {
     let graph = elaborate(text, &Default::default()).unwrap();
     let mut machine = Machine::with_cpu("test", 2);
     machine.devices.values_mut().for_each(|device| device.cache_bytes = [32 << 10, 512 << 10, 32 << 20]);
-    tegula::internal::plan(graph, machine, isa, &Default::default()).unwrap()
+    tegula_compiler::plan(graph, machine, isa, &Default::default()).unwrap()
 }
 
 fn kernels(text: &str) -> Vec<Kernel> {

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
-use tegula::internal::{Planned, plan};
 use tegula_backends::{assemble, cpu};
+use tegula_compiler::{Planned, plan};
 use tegula_ir::graph::{Body, Graph, Layout};
 use tegula_ir::interpret::{self, Interpreter};
 use tegula_ir::machine::{Device, Link, Machine, Memory};
@@ -15,7 +15,8 @@ use tegula_ir::tensor::{Tensor, element_count};
 use tegula_lang::Program;
 use tegula_passes::schedule::{Devices, Objective, Options};
 use tegula_plan::{Contents, WeightData};
-use tegula_runtime::{ErrorKind, GpuFault, Input, Instance, Output, Plan, Runtime};
+use tegula_runtime::internal::{GpuFault, RehearseGpu};
+use tegula_runtime::{ErrorKind, Input, Instance, Output, Plan, Runtime};
 
 use crate::guarded::Guarded;
 
@@ -69,7 +70,7 @@ impl fmt::Display for Path {
 impl Path {
     /// Each instruction set of this CPU, unfused and fused.
     pub fn all(setting: Setting) -> Vec<Path> {
-        let levels = match tegula::internal::host_isa() {
+        let levels = match tegula_compiler::machine::host::isa() {
             Isa::Aarch64 => vec![Isa::Aarch64],
             best => [Isa::Avx512, Isa::Avx2, Isa::Sse42].into_iter().filter(|&isa| isa <= best).collect(),
         };
@@ -81,7 +82,7 @@ impl Path {
 
     /// Fused, for one of the settings with a GPU.
     pub fn on_gpu(setting: Setting) -> Path {
-        Path { isa: tegula::internal::host_isa(), is_fused: true, setting }
+        Path { isa: tegula_compiler::machine::host::isa(), is_fused: true, setting }
     }
 
     pub fn has_gpu(self) -> bool {
@@ -187,7 +188,7 @@ pub fn load(
     planned: &Planned,
     weights: &[Tensor],
     inspect: impl Fn(&strip::Program),
-) -> Result<Plan, tegula::Error> {
+) -> Result<Plan, tegula_compiler::Error> {
     let sections = planned.sections(&|planned| {
         let mut code = Vec::new();
         for (_, kernel) in planned.kernels.iter() {
@@ -262,11 +263,11 @@ impl Trial {
     /// The CPU never stands in, but in a run that has lost its GPU to a rehearsal.
     fn execute_on_gpu(
         &self,
-        planned: impl FnOnce() -> Result<Planned, tegula::Error>,
+        planned: impl FnOnce() -> Result<Planned, tegula_compiler::Error>,
         runtime: &Runtime,
     ) -> Result<Vec<Outcome>, String> {
         let mut has_shaders = false;
-        let plan = tegula::internal::guarded(|| {
+        let plan = tegula_compiler::guarded(|| {
             let planned = planned()?;
             has_shaders = planned.kernels.on_gpu().len() > 0;
             load(&planned, &self.weights, |_| ())
@@ -284,17 +285,20 @@ impl Trial {
 
     /// The same for any machine, with this CPU's best instruction set.
     pub fn execute_for(&self, machine: Machine, options: &Options) -> Result<Vec<Outcome>, String> {
-        self.execute_as(|| plan(self.graph.clone(), machine, tegula::internal::host_isa(), options), |_| ())
+        self.execute_as(
+            || plan(self.graph.clone(), machine, tegula_compiler::machine::host::isa(), options),
+            |_| (),
+        )
     }
 
     fn execute_as(
         &self,
-        planned: impl FnOnce() -> Result<Planned, tegula::Error>,
+        planned: impl FnOnce() -> Result<Planned, tegula_compiler::Error>,
         inspect: impl Fn(&strip::Program),
     ) -> Result<Vec<Outcome>, String> {
         static RUNTIMES: LazyLock<[Runtime; 2]> =
             LazyLock::new(|| [1, 3].map(|n| Runtime::builder().threads(n).build()));
-        let plan = tegula::internal::guarded(|| load(&planned()?, &self.weights, inspect));
+        let plan = tegula_compiler::guarded(|| load(&planned()?, &self.weights, inspect));
         let plan = plan.map_err(|error| error.to_string())?;
         let (alone, shared) = (self.run(&plan, &RUNTIMES[0], true)?, self.run(&plan, &RUNTIMES[1], false)?);
         let is_same = |(a, b): (&Outcome, &Outcome)| {

@@ -3,7 +3,8 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tegula_runtime::{Device, Error, ErrorKind, GpuFault, Input, Instance, Output, Plan, Runtime};
+use tegula_runtime::internal::{GpuFault, RehearseGpu};
+use tegula_runtime::{Device, Error, ErrorKind, Input, Instance, Output, Plan, Runtime};
 
 use crate::{fails, gpu, gpu_plan, plan_with, run};
 
@@ -212,7 +213,7 @@ fn without_a_fallback_a_loss_is_an_error_and_the_state_is_whole() {
 #[test]
 fn a_missing_adapter_is_told_of_once() {
     let folder = tempfile::tempdir().unwrap();
-    let machine = include_str!("../../src/machine/targets/laptop.toml");
+    let machine = include_str!("../../compiler/src/machine/targets/laptop.toml");
     let path = folder.path().join("absent.toml");
     std::fs::write(&path, machine.replace("kind = \"gpu\"", "kind = \"gpu\"\nadapter = \"no such thing\""))
         .unwrap();

@@ -4,9 +4,10 @@ use std::sync::Barrier;
 use std::time::{Duration, Instant};
 
 use tegula::Compiler;
+use tegula_runtime::internal::{GpuFault, RehearseGpu};
 use tegula_runtime::wgpu::util::DeviceExt;
 use tegula_runtime::{
-    CancelToken, Device, Elem, Error, ErrorKind, GpuFault, Input, Instance, Output, Plan, Runtime, wgpu,
+    CancelToken, Device, Elem, Error, ErrorKind, Input, Instance, Output, Plan, Runtime, wgpu,
 };
 
 use crate::{POLICIES, fails, gpu, gpu_plan, plan_with, run, state};

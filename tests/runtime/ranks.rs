@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tegula_runtime::internal::{GpuFault, RehearseGpu, group_of_threads};
 use tegula_runtime::{ErrorKind, Group, Input, Instance, Plan, Runtime};
 
 use super::{POLICIES, fails, plan, run};
@@ -20,7 +21,7 @@ pub fn on_ranks<T: Send>(
         result
     };
     std::thread::scope(|scope| {
-        let groups = Group::of_threads(ranks).unwrap().into_iter();
+        let groups = group_of_threads(ranks).unwrap().into_iter();
         let threads: Vec<_> = groups.map(|group| scope.spawn(|| rank(group))).collect();
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()
     })
@@ -126,7 +127,7 @@ fn a_failed_run_fails_every_rank_for_good_but_not_one_that_is_alone() {
 
 #[test]
 fn a_rank_that_never_comes_is_not_waited_for_past_the_time_out() {
-    let groups = Group::of_threads(2).unwrap();
+    let groups = group_of_threads(2).unwrap();
     let mut instance = Instance::new(&plan(CHECKED), &Runtime::builder().group(&groups[0]).build()).unwrap();
     instance.set_timeout(Some(Duration::from_millis(50)));
     let error = run::<f32>(&mut instance, &[Input::new(&[1.0f32])]).unwrap_err();
@@ -149,8 +150,8 @@ fn a_rank_that_loses_its_gpu_carries_on_and_repeats_no_collective() {
         }",
     );
     let job = |loss: Option<u64>| {
-        let (groups, failing) = (Group::of_threads(2).unwrap(), super::gpu::builder()?);
-        let failing = failing.rehearse(loss.map(tegula_runtime::GpuFault::Loss));
+        let (groups, failing) = (group_of_threads(2).unwrap(), super::gpu::builder()?);
+        let failing = failing.rehearse(loss.map(GpuFault::Loss));
         let rank = |runtime: tegula_runtime::RuntimeBuilder, rank: usize| {
             let mut instance = Instance::new(&plan, &runtime.group(&groups[rank]).build()).unwrap();
             let x: Vec<i32> = (0..64).map(|at| at + rank as i32).collect();

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use tegula::Compiler;
-use tegula_runtime::{Call, Error, ErrorKind, Group, Input, Instance, Output, Plan, Runtime};
+use tegula_runtime::{Call, Error, ErrorKind, Input, Instance, Output, Plan, Runtime};
 
 use super::ranks::on_ranks;
 use super::{fails, plan_with, run, state};
@@ -153,7 +153,8 @@ fn a_server_that_is_absent_or_has_another_plan_is_reported() {
         "split among 2 ranks",
     );
 
-    let (groups, other) = (Group::of_threads(2).unwrap(), split(&SOURCE.replace("u * 2", "u * 3")));
+    let (groups, other) =
+        (tegula_runtime::internal::group_of_threads(2).unwrap(), split(&SOURCE.replace("u * 2", "u * 3")));
     let instance = |plan: &Plan, rank: usize| {
         Instance::new(plan, &Runtime::builder().group(&groups[rank]).build()).unwrap()
     };

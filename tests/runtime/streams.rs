@@ -174,3 +174,14 @@ fn a_frame_that_is_not_run_or_that_panics_stops_the_stream() {
     let streamed = std::panic::AssertUnwindSafe(|| ledger.stream(3, entries(9), panics, |_| Ok(())));
     assert!(std::panic::catch_unwind(streamed).is_err());
 }
+
+#[test]
+fn a_panic_leaves_the_state_of_the_frames_before_it() {
+    let plan = plan(LEDGER);
+    let (mut ledger, mut serial) = (instance(&plan, 1), instance(&plan, 1));
+    serial.stream(1, entries(3), post, |_| Ok(())).unwrap();
+    let panics = |entry, turn: &mut Turn| if turn.frame() == 3 { panic!("three") } else { post(entry, turn) };
+    let streamed = std::panic::AssertUnwindSafe(|| ledger.stream(1, entries(9), panics, |_| Ok(())));
+    assert!(std::panic::catch_unwind(streamed).is_err());
+    assert_eq!(books(&ledger), books(&serial));
+}

@@ -15,7 +15,7 @@ const GUARDED: &str = "
 /// A run with a bit flipped after so many steps.
 fn flipped(plan: &Plan, threads: usize, after: u64) -> (Result<Vec<f32>>, Instance) {
     let mut p = instance(plan, threads);
-    p.flip_a_bit(after);
+    tegula_runtime::internal::flip_a_bit(&mut p, after);
     (run(&mut p, &[Input::new(&noise(1600)), Input::new(&[5])]), p)
 }
 

@@ -1,6 +1,7 @@
 //! The memory of one run in flight, and what each kind of node does to it.
 
 mod control;
+mod externs;
 mod offloaded;
 mod spans;
 mod undo;
@@ -8,20 +9,18 @@ mod vote;
 mod watch;
 
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use tegula_plan::{Action, Home, NodeId, Operands, Phase, SizeId, View};
+use tegula_plan::{Action, Home, NodeId, Phase, SizeId, View};
 
 use crate::binding::dims_at_bounds;
-use crate::call::{Call, Declined, Task};
+use crate::call::Task;
 use crate::cpu::Kernel;
 use crate::error::{Error, ErrorKind, Result};
 use crate::executor::Work;
 use crate::gpu::Offload;
-use crate::group::tasks::{is_collective, is_transfer};
 use crate::journal::Journal;
 use crate::memory::Pages;
 use crate::plan::{Plan, Stage};
@@ -186,33 +185,6 @@ impl Frame {
         self.addresses[buffer as usize].store(address, Relaxed);
     }
 
-    pub fn supply(&mut self, name: &str, task: Task) {
-        if let Some(at) = self.plan.schedule().tasks.iter().position(|known| known == name) {
-            self.tasks[at] = Some(task);
-        }
-    }
-
-    /// Says whether that supplied a task which it lacked.
-    pub fn copy_options(&mut self, other: &Frame) -> bool {
-        let mut gained = false;
-        for (task, name) in
-            self.tasks.iter_mut().zip(&self.plan.schedule().tasks).filter(|(_, name)| !is_transfer(name))
-        {
-            let had = std::mem::replace(task, other.supplied(name));
-            gained |= had.is_none() && task.is_some();
-        }
-        self.watch.copy_options(&other.watch);
-        gained
-    }
-
-    pub fn supplied(&self, name: &str) -> Option<Task> {
-        self.tasks[self.plan.schedule().tasks.iter().position(|known| known == name)?].clone()
-    }
-
-    pub fn is_supplied(&self, task: u32) -> bool {
-        self.tasks[task as usize].is_some()
-    }
-
     #[inline]
     pub fn size(&self, size: SizeId) -> i64 {
         self.sizes[size as usize]
@@ -246,13 +218,6 @@ impl Frame {
             Action::Vote(vote) => Some((self.size(vote.to.bytes) + COPY_TILE - 1) / COPY_TILE),
             _ => None,
         }
-    }
-
-    /// An extern task without which it cannot run.
-    #[inline]
-    pub fn lacks(&self) -> Option<&str> {
-        let task = self.required.iter().find(|&&task| self.tasks[task as usize].is_none())?;
-        Some(&self.plan.schedule().tasks[*task as usize])
     }
 
     /// Gets ready for a run. While `sampling`, it times each node.
@@ -436,46 +401,6 @@ impl Frame {
         unsafe {
             self.address(to).add(start).copy_from_nonoverlapping(self.address(from).add(start), end - start)
         };
-    }
-
-    #[inline]
-    fn call(&self, node: NodeId, task: u32, operands: &Operands, fallback: Option<NodeId>) -> NodeId {
-        let Some(code) = &self.tasks[task as usize] else { return fallback.unwrap_or(node) };
-        match catch_unwind(AssertUnwindSafe(|| code(&mut Call { frame: self, operands, node }))) {
-            Ok(Ok(())) => node,
-            outcome => self.call_failed(node, task, outcome, fallback),
-        }
-    }
-
-    #[cold]
-    fn call_failed(
-        &self,
-        node: NodeId,
-        task: u32,
-        outcome: std::thread::Result<Result<(), crate::TaskError>>,
-        fallback: Option<NodeId>,
-    ) -> NodeId {
-        let name = &self.plan.schedule().tasks[task as usize];
-        let instead = if fallback.is_some() { ", so its body ran instead" } else { "" };
-        let error = |how: &str, cause: &dyn std::fmt::Display| {
-            Error::new(ErrorKind::Extern, format!("extern task `{name}` {how}{instead}: {cause}"))
-        };
-        let error = match outcome {
-            Ok(Ok(())) => return node,
-            Ok(Err(cause)) if cause.is::<Declined>() => return fallback.unwrap_or(node),
-            Ok(Err(cause)) if is_collective(name) => Error::new(ErrorKind::Rank, cause.to_string()),
-            Ok(Err(cause)) => error("failed", &cause).with_source(cause),
-            Err(panic) => {
-                let text = panic.downcast_ref::<String>().map(|text| &text[..]);
-                error("panicked", &text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message"))
-            }
-        };
-        if fallback.is_some() {
-            self.warn(node, error)
-        } else {
-            self.fail(node, error)
-        }
-        fallback.unwrap_or(node)
     }
 }
 

@@ -51,8 +51,7 @@ pub struct Event {
     /// From the start of the run.
     pub end: Duration,
     /// Whether it is the one of its step's events that stands for the step having been done once.
-    #[doc(hidden)]
-    pub counts: bool,
+    pub(crate) counts: bool,
 }
 
 #[derive(Clone)]

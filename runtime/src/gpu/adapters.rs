@@ -12,9 +12,9 @@ use crate::devices::{Choice, GpuOptions};
 use crate::error::Result;
 use crate::pool::{forks, watch_forks};
 
-/// A GPU, for Tegula's own tools.
-#[doc(hidden)]
+/// A GPU, as wgpu describes it.
 #[derive(Clone, Debug)]
+#[allow(missing_docs)]
 pub struct Adapter {
     pub info: wgpu::AdapterInfo,
     pub limits: wgpu::Limits,
@@ -38,7 +38,6 @@ fn start() -> Result<()> {
 }
 
 /// Every GPU that a runtime with this choice would use, the most capable first.
-#[doc(hidden)]
 pub fn adapters(choice: Choice) -> Vec<Adapter> {
     let describe = |adapter: wgpu::Adapter| Adapter {
         info: adapter.get_info(),

@@ -65,7 +65,6 @@ thread_local! {
 
 /// Whether a panic on this thread now would be caught, and taken for the loss of a GPU. A panic hook
 /// that ends the process must let such a one go on.
-#[doc(hidden)]
 pub fn panic_is_gpu_loss() -> bool {
     CONTAINED.get()
 }

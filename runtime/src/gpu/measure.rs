@@ -11,9 +11,9 @@ use crate::runtime::Runtime;
 const GROUP_BYTES: u64 = 256 * 16;
 const GROUP_FLOPS: u64 = 256 * 256 * 8 * 4 * 2;
 
-/// What a GPU does in a nanosecond, and what its least efforts take. For Tegula's own tools.
-#[doc(hidden)]
+/// What a GPU does in a nanosecond, and what its least efforts take.
 #[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
 pub struct GpuRates {
     pub gflops: f64,
     /// Bytes read plus bytes written.
@@ -25,7 +25,6 @@ pub struct GpuRates {
 }
 
 /// Measures the `index`-th of a runtime's GPUs, for about `budget`, on buffers of `bytes`.
-#[doc(hidden)]
 pub fn measure_gpu(runtime: &Runtime, index: usize, bytes: u64, budget: Duration) -> Result<GpuRates> {
     let device = runtime.gpus().open(index, None)?;
     let bytes = bytes.min(device.limits.max_storage_buffer_binding_size) / GROUP_BYTES * GROUP_BYTES;

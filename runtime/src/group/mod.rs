@@ -93,15 +93,8 @@ impl Group {
         tegula_mpi::join().map_err(failure)?.map_or_else(|| Ok(Group::alone()), Group::over)
     }
 
-    /// The rank that a launcher has given this process.
-    #[doc(hidden)]
-    pub fn launched_as() -> Option<usize> {
-        tegula_mpi::launched_as()
-    }
-
     /// Ranks that are threads of this process.
-    #[doc(hidden)]
-    pub fn of_threads(ranks: usize) -> Result<Vec<Group>> {
+    pub(crate) fn of_threads(ranks: usize) -> Result<Vec<Group>> {
         threads::connect(ranks).into_iter().map(Group::over).collect()
     }
 
@@ -155,8 +148,7 @@ impl Group {
     }
 
     /// The number of every rank. All must ask at the same point between their runs.
-    #[doc(hidden)]
-    pub fn compare(&self, number: u64) -> Result<Vec<u64>> {
+    pub(crate) fn compare(&self, number: u64) -> Result<Vec<u64>> {
         let (part, mut all) =
             (Part { elem: Elem::I64, shape: &[], bytes: &number.to_ne_bytes() }, vec![0; self.ranks()]);
         let ticket = self.start(|state| state.collectives.start(&mut state.post, Operation::Gather, &[part]));
@@ -174,8 +166,7 @@ impl Group {
     }
 
     /// Tells the other ranks that this one has failed, so that none waits for it.
-    #[doc(hidden)]
-    pub fn abandon(&self, cause: &dyn fmt::Display) {
+    pub(crate) fn abandon(&self, cause: &dyn fmt::Display) {
         let (mut state, start) = (self.lock(), Instant::now());
         state.collectives = Collectives::default();
         state.post.fail(&cause.to_string());

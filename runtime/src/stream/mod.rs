@@ -3,6 +3,7 @@
 mod order;
 mod sequence;
 
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::{fmt, thread};
 
@@ -15,6 +16,8 @@ use crate::frame::Event;
 use crate::instance::{Instance, Seat};
 use crate::state::Ring;
 use crate::tensor::{Input, Output};
+
+const MOST_IN_FLIGHT: usize = 256;
 
 /// One frame's run in a [stream](Instance::stream).
 pub struct Turn<'a> {
@@ -97,7 +100,7 @@ impl Turn<'_> {
 }
 
 impl Instance {
-    /// Runs the pipeline on each of `frames`, with up to `in_flight` of them under way at once.
+    /// Runs the pipeline on each of `frames`, with up to `in_flight` of them, and at most 256, under way at once.
     ///
     /// Each frame in flight has a thread, of which the caller is one, and temporaries of its own. On that
     /// thread `process` gets the frame ready, runs it by its [`Turn`], and makes a result. `deliver` gets
@@ -137,8 +140,8 @@ impl Instance {
         deliver: impl FnMut(U) -> Result<(), E> + Send,
     ) -> Result<(), E> {
         // Messages are matched by their order, which frames that overlap would not keep.
-        let in_flight =
-            if self.seat.group.is_some() || self.seat.client.is_some() { 1 } else { in_flight.max(1) };
+        let has_peers = self.seat.group.is_some() || self.seat.client.is_some();
+        let in_flight = in_flight.clamp(1, if has_peers { 1 } else { MOST_IN_FLIGHT });
         let mut seats = (0..in_flight).map(|_| self.seat.duplicate()).collect::<Result<Vec<_>>>()?;
         let order = Arc::new(Order::new(self.plan()));
         seats.iter_mut().for_each(|seat| seat.runner.set_pass(Some(Pass::new(order.clone()))));
@@ -151,15 +154,23 @@ impl Instance {
             failure: Mutex::new(None),
         };
         let drive = |seat: &mut Seat| stream.drive(seat);
-        thread::scope(|scope| {
-            let (own, others) = seats.split_at_mut(1);
-            for seat in others {
-                // If the system has no more threads to give, fewer frames are in flight.
-                drop(thread::Builder::new().name("tegula-stream".into()).spawn_scoped(scope, || drive(seat)));
-            }
-            drive(&mut own[0]);
-        });
+        let drive_all = || {
+            thread::scope(|scope| {
+                let (own, others) = seats.split_at_mut(1);
+                for seat in others {
+                    // If the system has no more threads to give, fewer frames are in flight.
+                    drop(
+                        thread::Builder::new()
+                            .name("tegula-stream".into())
+                            .spawn_scoped(scope, || drive(seat)),
+                    );
+                }
+                drive(&mut own[0]);
+            })
+        };
+        let unwound = panic::catch_unwind(AssertUnwindSafe(drive_all));
         stream.states.finish(order.board().committed);
+        unwound.unwrap_or_else(|payload| panic::resume_unwind(payload));
         let failure = stream.failure.into_inner().unwrap_or_else(PoisonError::into_inner);
         failure.map_or(Ok(()), |(_, error)| Err(error))
     }

@@ -4,7 +4,7 @@ mod forms;
 mod limits;
 mod placement;
 
-use tegula::internal::{Planned, plan};
+use tegula_compiler::{Planned, plan};
 use tegula_ir::gpu::{Form, Kernel};
 use tegula_ir::graph::{Graph, Type};
 use tegula_ir::scalar::Elem;

@@ -1,7 +1,8 @@
 //! Which device the compiler chooses, on the built-in `laptop`.
 
-use tegula::internal::{Planned, plan, target};
 use tegula::{Compiler, Device};
+use tegula_compiler::machine::resolve as target;
+use tegula_compiler::{Planned, plan};
 use tegula_ir::schedule::{Action, Code};
 use tegula_ir::target::Isa;
 

@@ -1,7 +1,8 @@
 //! What a gradient is made of, and how much memory it needs.
 
 use fastrand::Rng;
-use tegula::internal::{host_isa, plan};
+use tegula_compiler::machine::host::isa as host_isa;
+use tegula_compiler::plan;
 use tegula_ir::analysis::{extents, volume};
 use tegula_ir::expr::Expr;
 use tegula_ir::graph::{Graph, Op};

@@ -88,7 +88,7 @@ fn try_seed(seed: u64, text: &str) -> Result<(), String> {
         return compiled(&single, Path::on_gpu(Setting::Gpu), 1e-3);
     }
     let setting = [Setting::Plain, Setting::Cramped, Setting::Pitched][rng.usize(..3)];
-    let path = Path { isa: tegula::internal::host_isa(), is_fused: true, setting };
+    let path = Path { isa: tegula_compiler::machine::host::isa(), is_fused: true, setting };
     if rng.bool() { compiled(&double, path, 1e-9) } else { compiled(&single, path, 1e-3) }
 }
 

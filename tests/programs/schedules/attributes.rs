@@ -1,6 +1,6 @@
 //! Where things go, by the cost model and by attributes, and the errors when they cannot.
 
-use tegula::internal::target;
+use tegula_compiler::machine::resolve as target;
 use tegula_ir::schedule::Action;
 use tegula_passes::schedule::{Devices, Objective, Options};
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use fastrand::Rng;
-use tegula::internal::Planned;
+use tegula_compiler::Planned;
 use tegula_ir::machine::DeviceId;
 use tegula_ir::schedule::{Action, Role, Schedule, Step};
 use tegula_passes::check::check;

@@ -3,7 +3,8 @@
 use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
-use tegula::internal::{Planned, target};
+use tegula_compiler::Planned;
+use tegula_compiler::machine::resolve as target;
 use tegula_ir::machine::{Device, Level, Link, Machine, Memory};
 use tegula_passes::schedule::{Objective, Options};
 use tegula_runtime::{Instance, Runtime};

@@ -1,6 +1,6 @@
 //! What is not copied.
 
-use tegula::internal::Planned;
+use tegula_compiler::Planned;
 use tegula_ir::scalar::Elem;
 use tegula_ir::schedule::{Action, Role, Step};
 

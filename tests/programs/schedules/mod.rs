@@ -12,7 +12,8 @@ mod splitting;
 mod task_graphs;
 
 use fastrand::Rng;
-use tegula::internal::{Planned, plan, target};
+use tegula_compiler::machine::resolve as target;
+use tegula_compiler::{Planned, plan};
 use tegula_ir::machine::{Device, Link, Machine, Memory};
 use tegula_ir::schedule::{Action, Step};
 use tegula_ir::target::Isa;

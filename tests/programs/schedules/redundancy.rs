@@ -1,6 +1,6 @@
 //! Where the copies of a `@redundant` step go. `shuffles` checks their values.
 
-use tegula::internal::Planned;
+use tegula_compiler::Planned;
 use tegula_ir::schedule::Action;
 
 use super::{planned, steps};

@@ -1,7 +1,7 @@
 //! The search, on problems whose answers are known.
 
 use fastrand::Rng;
-use tegula::internal::target;
+use tegula_compiler::machine::resolve as target;
 use tegula_ir::machine::{Device, Link, Machine, Memory};
 use tegula_passes::schedule::Options;
 

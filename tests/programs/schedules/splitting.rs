@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
-use tegula::internal::Planned;
+use tegula_compiler::Planned;
 use tegula_ir::scalar::Elem;
 use tegula_ir::schedule::Action;
 use tegula_passes::schedule::Options;

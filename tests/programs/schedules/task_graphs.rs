@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
-use tegula::internal::Planned;
+use tegula_compiler::Planned;
 use tegula_ir::machine::Machine;
 use tegula_ir::schedule::Action;
 use tegula_passes::schedule::{Objective, Options};
