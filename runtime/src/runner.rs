@@ -40,6 +40,8 @@ pub(crate) struct Runner {
     shared: bool,
     /// Whether a shared run goes wave by wave, and not step by step.
     in_waves: bool,
+    /// Whether ready steps go by urgency, and not in the schedule's order.
+    reordered: bool,
     /// Whether it is only the samples that say that sharing is not worth while.
     doubted: bool,
     /// Since the samples were last forgotten.
@@ -81,6 +83,7 @@ impl Runner {
             aim: None,
             shared: false,
             in_waves: false,
+            reordered: false,
             doubted: false,
             runs: 0,
             warnings: Vec::new(),
@@ -225,8 +228,20 @@ impl Runner {
                 *self.team = Some(Team { executor: Some(executor), waves, queues, pool });
                 return self.tune();
             }
-            Some(executor) if shared && self.runtime.policy() == Policy::Dynamic => {
-                executor.set_order(self.tuning.by_urgency(self.frame.phase()));
+            Some(executor) if shared => {
+                let phase = self.frame.phase();
+                let by_urgency = match self.runtime.policy() {
+                    Policy::Static => false,
+                    Policy::Dynamic => true,
+                    // Only the schedule's order allows for deadlines.
+                    Policy::Auto => {
+                        phase.nodes.iter().all(|node| node.deadline_ns.is_none())
+                            && self.tuning.contradicts_schedule()
+                    }
+                };
+                if std::mem::replace(&mut self.reordered, by_urgency) || by_urgency {
+                    executor.set_order(self.tuning.order(phase, by_urgency));
+                }
             }
             _ => {}
         }

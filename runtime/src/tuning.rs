@@ -36,6 +36,9 @@ const UNEVEN_CHUNKS: u32 = 256;
 /// A loop's bound says little about its rounds, and this many make it count as long.
 const MOST_ROUNDS: u64 = 1000;
 
+/// The schedule's order is given up when this share of the work is not where it was predicted to be.
+const MISPLACED: f64 = 0.2;
+
 /// What is known of the time of one tile of a node, or of the node if it has no tiles.
 #[derive(Clone, Copy)]
 struct Cost {
@@ -187,10 +190,22 @@ impl Tuning {
         (if tickets > 1 { shared } else { work }, split)
     }
 
-    /// Ranks nodes by priority, and then by the longest path after them.
-    pub fn by_urgency(&mut self, phase: &Phase) -> &[NodeId] {
-        let urgency =
-            |node: NodeId| (phase.nodes[node as usize].priority, self.rests[node as usize].span as u64);
+    /// Whether the samples put a good part of the work at other nodes than the predictions did.
+    pub fn contradicts_schedule(&self) -> bool {
+        let pairs = || {
+            let costs = self.costs.iter().zip(&self.works).filter(|(cost, _)| cost.predicted > 0.0);
+            costs.map(|(cost, &work)| (work, work / cost.get() * cost.predicted))
+        };
+        let (sampled, predicted) = pairs().fold((0.0, 0.0), |sums, pair| (sums.0 + pair.0, sums.1 + pair.1));
+        pairs().map(|pair| (pair.0 / sampled - pair.1 / predicted).abs()).sum::<f64>() > 2.0 * MISPLACED
+    }
+
+    /// The nodes by priority and then by the longest path after them, or else in the schedule's order.
+    pub fn order(&mut self, phase: &Phase, by_urgency: bool) -> &[NodeId] {
+        let urgency = |node: NodeId| match by_urgency {
+            true => (phase.nodes[node as usize].priority, self.rests[node as usize].span as u64),
+            false => (0, 0),
+        };
         // A heap sorts in a thirtieth of the code that a slice's own sort takes.
         self.ranked.clear();
         let mut ranked = BinaryHeap::from(std::mem::take(&mut self.ranked));

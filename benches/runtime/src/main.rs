@@ -69,10 +69,17 @@ fn allowed_cores() -> Vec<usize> {
     }
 }
 
+/// Reads the clock as `tasks.cpp` does, so that both sides' tasks overshoot alike.
 fn spin(nanoseconds: u64) {
+    let now = || {
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: the pointer is to a `timespec`.
+        unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+        time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+    };
     if nanoseconds > 0 {
-        let end = Instant::now() + Duration::from_nanos(nanoseconds);
-        while Instant::now() < end {}
+        let end = now() + nanoseconds;
+        while now() < end {}
     }
 }
 
