@@ -1,22 +1,26 @@
 //! ONNX models, as the source that they are imported to.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::Bytes;
-use tegula_ir::interpret::Interpreter;
+use tegula_data::Shared;
+use tegula_ir::graph::{self, Value};
+use tegula_ir::interpret;
 use tegula_ir::scalar::Elem;
 use tegula_ir::tensor::Tensor;
 use tegula_onnx::{Imported, Model, Request, Surroundings};
 
 use crate::settings::Settings;
 use crate::source::Source;
-use crate::{Error, Result};
-use crate::{guarded, weights};
-use tegula_data::Shared;
+use crate::{Error, Result, guarded, weights};
+
+/// The elements and the operations that computing a model's shapes from its constants may take.
+const MOST_WORK: u64 = 1 << 26;
 
 /// A model whose file is mapped, so that its weights are not read until they are used. Errors name it.
 pub struct ModelFile {
@@ -50,7 +54,11 @@ impl ModelFile {
             dims: &settings.dims,
             per_run: &settings.per_run,
             expose: &settings.expose,
-            surroundings: &Around { file: self, given },
+            surroundings: &Around {
+                file: self,
+                given: given.iter().copied().collect(),
+                work_left: MOST_WORK.into(),
+            },
         });
         imported.map_err(|cause| Error::data(cause).within(self.path.display()))
     }
@@ -90,34 +98,47 @@ impl ModelFile {
 
 struct Around<'a> {
     file: &'a ModelFile,
-    given: Given<'a>,
+    given: BTreeMap<&'a str, &'a Tensor>,
+    work_left: Cell<u64>,
 }
 
 impl Around<'_> {
-    fn find(&self, input: &str) -> Option<&Tensor> {
-        self.given.iter().find(|given| given.0 == input).map(|given| given.1)
+    fn interpret(&self, pipeline: Imported) -> Result<Tensor> {
+        let too_much = || Error::data("the constants that decide shapes pass their limit of 2^26 operations");
+        let source = self.file.program(pipeline)?;
+        let (mut graph, _) = Settings::default().elaborate(&source)?;
+
+        // Elements are paid for first, so that no memory is asked for in vain.
+        let elements = |value: &Value| {
+            value.ty.shape.iter().map(|size| graph.dims.upper(size) as u64).fold(1, u64::saturating_mul)
+        };
+        let elements = graph.values.values().map(elements).fold(0, u64::saturating_add);
+        let mut work_left = self.work_left.get().checked_sub(elements).ok_or_else(too_much)?;
+
+        for (weight, tensor) in graph.weights.iter().zip(weights::load(&source, &graph, None)?) {
+            graph.values[weight.value].source = graph::Source::Constant(Arc::new(tensor.copied()?));
+        }
+        let outputs = interpret::fold_nodes(&graph, &graph.main.nodes, &graph.main.results, &mut work_left);
+        self.work_left.set(work_left);
+        match outputs {
+            Ok(mut outputs) => Ok(outputs.remove(0)),
+            Err(interpret::Error::Budget) => Err(too_much()),
+            Err(error) => Err(Error::data(error)),
+        }
     }
 }
 
 impl Surroundings for Around<'_> {
     fn shape(&self, input: &str) -> Option<Vec<usize>> {
-        Some(self.find(input)?.shape.clone())
+        Some(self.given.get(input)?.shape.clone())
     }
 
     fn value(&self, input: &str) -> Option<tegula_onnx::Tensor> {
-        self.find(input).cloned().map(for_importer)
+        self.given.get(input).map(|&tensor| for_importer(tensor.clone()))
     }
 
     fn evaluate(&self, pipeline: Imported) -> Result<tegula_onnx::Tensor, String> {
-        let output = || -> Result<Tensor> {
-            let source = self.file.program(pipeline)?;
-            let (graph, _) = Settings::default().elaborate(&source)?;
-            let weights =
-                weights::load(&source, &graph, None)?.iter().map(Shared::copied).collect::<Result<_, _>>()?;
-            let outputs = Interpreter::new(&graph, weights).and_then(|mut interpreter| interpreter.run(&[]));
-            Ok(outputs.map_err(Error::data)?.remove(0))
-        };
-        guarded(output).map(for_importer).map_err(|error| error.to_string())
+        guarded(|| self.interpret(pipeline)).map(for_importer).map_err(|error| error.to_string())
     }
 
     fn external(&self, location: &str) -> Result<Bytes, String> {

@@ -1,10 +1,10 @@
 //! Reading a node's attributes.
 
 use crate::Tensor;
+use crate::limits::{MOST_EXTENT, MOST_ITEMS};
 use crate::names::quoted;
 use crate::op::{Op, Result};
 use crate::proto::{Attribute, AttributeType};
-use crate::size::MOST_EXTENT;
 
 impl Op<'_> {
     fn attribute(&self, name: &'static str, kind: AttributeType) -> Result<Option<&Attribute>> {
@@ -45,7 +45,18 @@ impl Op<'_> {
         value.ok_or_else(|| format!("it lacks `{name}`").into())
     }
 
+    /// A list of axes, sizes or the like.
     pub fn ints(&self, name: &'static str) -> Result<Option<Vec<i64>>> {
+        match self.elements(name)? {
+            Some(ints) if ints.len() > MOST_ITEMS => {
+                refuse!("`{name}` has {} items, and the limit is {MOST_ITEMS}", ints.len())
+            }
+            ints => Ok(ints),
+        }
+    }
+
+    /// A list of integers of any length.
+    pub fn elements(&self, name: &'static str) -> Result<Option<Vec<i64>>> {
         Ok(self.attribute(name, AttributeType::Ints)?.map(|attribute| attribute.ints.clone()))
     }
 

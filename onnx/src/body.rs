@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::limits::Steps;
 use crate::names::{self, Names};
 use crate::size::Size;
 use crate::value::{Number, Value, table, type_name};
@@ -30,6 +31,10 @@ pub struct Statement {
 pub struct Body {
     pub names: Names,
     pub statements: Vec<Statement>,
+    pub steps: Steps,
+    /// The places of the statements that define or assign each name, among the first `indexed`.
+    places: FxHashMap<String, Vec<usize>>,
+    indexed: usize,
     binders: Vec<String>,
     keys: Names,
     asserted: BTreeSet<String>,
@@ -37,12 +42,13 @@ pub struct Body {
 
 impl Body {
     /// `names` has those of the inputs, outputs and dims.
-    pub fn new(mut names: Names) -> Body {
+    pub fn new(mut names: Names, steps: Steps) -> Body {
         let letters = "ijklmnpqr".chars().map(String::from);
         let binders = letters.filter(|letter| names.take(letter)).collect();
         let mut keys = Names::default();
         keys.take("__metadata__");
-        Body { names, statements: Vec::new(), binders, keys, asserted: BTreeSet::new() }
+        let (statements, places, asserted) = Default::default();
+        Body { names, statements, steps, places, indexed: 0, binders, keys, asserted }
     }
 
     /// The name of a statement's binder of this number, which hides no tensor.
@@ -54,12 +60,20 @@ impl Body {
     }
 
     pub fn push(&mut self, defines: Vec<String>, text: String) {
-        self.statements.push(Statement { defines, text, weight: None });
+        self.add(Statement { defines, text, weight: None });
+    }
+
+    /// Once the steps are spent the import will fail, so nothing more is kept.
+    fn add(&mut self, statement: Statement) {
+        if !self.steps.are_spent() {
+            self.steps.spend_on_text(&statement.text);
+            self.statements.push(statement);
+        }
     }
 
     /// `message` holds nothing of the model's but legal names.
     pub fn assert(&mut self, condition: String, message: &str) {
-        if self.asserted.insert(condition.clone()) {
+        if !self.steps.are_spent() && self.asserted.insert(condition.clone()) {
             self.push(Vec::new(), format!("assert {condition}, \"{message}\";"));
         }
     }
@@ -87,48 +101,55 @@ impl Body {
         let key = self.keys.fresh(if !key.is_empty() && key.chars().all(is_plain) { key } else { &name });
         let known = (count <= most_known(elem)).then(|| tensor.numbers().into());
         let text = format!("weight {name}: {} = \"{key}\";", type_name(elem, &shape));
-        self.statements.push(Statement { defines: vec![name.clone()], text, weight: Some((key, tensor)) });
+        self.steps.spend(if known.is_some() { 2 * count } else { 0 });
+        self.add(Statement { defines: vec![name.clone()], text, weight: Some((key, tensor)) });
         Value { text: name, elem, shape, known }
     }
 
-    /// Whether a statement from `first` on defines this name.
-    pub fn defines(&self, first: usize, name: &str) -> bool {
-        self.statements[first..].iter().any(|statement| statement.defines.iter().any(|own| own == name))
+    /// The names that the statements from `first` on define.
+    pub fn defined(&self, first: usize) -> FxHashSet<String> {
+        self.statements[first..].iter().flat_map(|statement| statement.defines.clone()).collect()
     }
 
-    /// Renames what the statements from `first` on define.
-    pub fn rename(&mut self, first: usize, name: &str, to: &str) {
+    /// Renames some of those.
+    pub fn rename(&mut self, first: usize, renamed: &FxHashMap<String, String>) {
         for statement in &mut self.statements[first..] {
-            statement.text = names::replaced(&statement.text, name, to);
-            statement.defines.iter_mut().filter(|own| *own == name).for_each(|own| *own = to.to_owned());
+            for text in statement.defines.iter_mut().chain([&mut statement.text]) {
+                *text = names::replaced(text, renamed);
+            }
         }
     }
 
-    /// The indented text of the statements that `results` need, and the weights that they name.
+    /// The indented text of the statements that `results` need, and the weights that they name. The
+    /// statements so far must be final.
     pub fn text<'a>(
-        &self,
+        &mut self,
         results: impl Iterator<Item = &'a str>,
         with_assertions: bool,
     ) -> (String, Vec<(String, Tensor)>) {
-        let mut used: FxHashSet<String> = results.map(str::to_owned).collect();
-        let (mut lines, mut weights) = (Vec::new(), Vec::new());
-        for Statement { defines, text, weight } in self.statements.iter().rev() {
-            if !(with_assertions && defines.is_empty() || defines.iter().any(|name| used.contains(name))) {
-                continue;
+        for (place, statement) in self.statements.iter().enumerate().skip(self.indexed) {
+            for name in &statement.defines {
+                self.places.entry(name.clone()).or_default().push(place);
             }
-            let mut text = text.clone();
-            if text.starts_with("let (") {
-                for unused in defines.iter().filter(|&name| !used.contains(name)) {
-                    text = names::replaced(&text, unused, "_");
-                }
-            }
-            let values = names::words(&text).filter(|&(at, word)| !text[at + word.len()..].starts_with('('));
-            used.extend(values.map(|word| word.1.to_owned()));
-            lines.extend(text.lines().rev().map(indented));
-            weights.extend(weight.clone());
         }
-        weights.reverse();
-        (lines.into_iter().rev().collect(), weights)
+        self.indexed = self.statements.len();
+
+        let sources = |text: &str| -> Vec<usize> {
+            names::values(text).filter_map(|(_, name)| self.places.get(name)).flatten().copied().collect()
+        };
+        let mut pending: Vec<usize> = results.flat_map(sources).collect();
+        if with_assertions {
+            pending.extend((0..self.indexed).filter(|&place| self.statements[place].defines.is_empty()));
+        }
+        let mut needed = BTreeSet::new();
+        while let Some(place) = pending.pop() {
+            if needed.insert(place) {
+                pending.extend(sources(&self.statements[place].text));
+            }
+        }
+        let needed = needed.iter().map(|&place| &self.statements[place]);
+        let text = needed.clone().flat_map(|statement| statement.text.lines()).map(indented).collect();
+        (text, needed.filter_map(|statement| statement.weight.clone()).collect())
     }
 }
 

@@ -97,8 +97,12 @@ impl Op<'_> {
         let extents: Vec<usize> =
             shape.iter().map(|size| size.fixed()?.try_into().ok()).collect::<Option<_>>()?;
         let count = extents.iter().fold(1usize, |count, &extent| count.saturating_mul(extent));
+        if count > most_known(elem) || self.body.borrow().steps.are_spent() {
+            return None;
+        }
         let mut index = vec![0; shape.len()];
-        let numbers = (0..Some(count).filter(|&count| count <= most_known(elem))?).map(|mut at| {
+        let numbers = (0..count).map(|mut at| {
+            self.body.borrow_mut().steps.spend(2);
             for (i, extent) in index.iter_mut().zip(&extents).rev() {
                 (*i, at) = ((at % extent) as i64, at / extent);
             }

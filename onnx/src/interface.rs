@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 use rustc_hash::FxHashSet;
 
+use crate::limits::{MOST_EXTENT, check_rank, check_shape};
 use crate::names::{Names, legal_name, quoted};
-use crate::size::{MOST_AXES, MOST_EXTENT, Size};
+use crate::size::Size;
 use crate::value::list;
 use crate::{Axis, Elem, Error, Input, Model, Request, proto};
 
@@ -19,6 +20,7 @@ pub fn inputs(graph: &proto::Graph) -> Result<Vec<Input>, Error> {
             refuse!("it is declared twice");
         }
         let ty = info.tensor_type().ok_or("it is not a tensor, and only tensors are supported")?;
+        check_rank(ty.shape.as_ref().map_or(0, |shape| shape.dim.len()))?;
         let axis = |(at, axis): (usize, &proto::Dimension)| match axis.dim_value {
             Some(extent @ 0..=MOST_EXTENT) => Ok(Axis::Fixed(extent as usize)),
             Some(extent @ 0..) => Err(format!("it has an axis of {extent}, and the limit is 2^30")),
@@ -29,9 +31,6 @@ pub fn inputs(graph: &proto::Graph) -> Result<Vec<Input>, Error> {
         };
         let axes =
             ty.shape.as_ref().map(|shape| shape.dim.iter().enumerate().map(axis).collect()).transpose()?;
-        if ty.shape.as_ref().is_some_and(|shape| shape.dim.len() > MOST_AXES) {
-            refuse!("it has more than {MOST_AXES} axes");
-        }
         Ok(Input { name: info.name.clone(), elem: Elem::numbered(ty.elem_type.into())?, axes })
     };
     let given = graph.input.iter().filter(|info| !stored.contains(info.name.as_str()));
@@ -99,13 +98,15 @@ impl<'a> Interface<'a> {
                     Size::dim(dim)
                 }
             };
-            let shape = match (&input.axes, &given) {
+            let shape: Vec<Size> = match (&input.axes, &given) {
                 (Some(axes), _) => {
                     axes.iter().enumerate().map(|(at, own)| axis(at, own, axes.len())).collect()
                 }
                 (None, Some(given)) => crate::body::sizes(given),
                 (None, None) => refuse!("input {} has no stated shape; give it with -i", quoted(&input.name)),
             };
+            check_shape(input.elem, &shape)
+                .map_err(|cause| format!("input {}: {cause}", quoted(&input.name)))?;
             parameters.push(Parameter { original: &input.name, name, elem: input.elem, shape });
         }
 

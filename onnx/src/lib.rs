@@ -17,6 +17,7 @@ mod body;
 mod define;
 mod elem;
 mod interface;
+mod limits;
 mod names;
 mod op;
 mod ops;
@@ -79,7 +80,7 @@ pub trait Surroundings {
     /// Its contents. Only an input that decides a shape is asked for.
     fn value(&self, input: &str) -> Option<Tensor>;
 
-    /// The one output of a pipeline that has no inputs.
+    /// The one output of a pipeline that has no inputs. The arithmetic of all calls together must be bounded.
     fn evaluate(&self, pipeline: Imported) -> Result<Tensor, String>;
 
     /// The whole of a file of external data. `location` is as the model wrote it, and is not to be trusted.
@@ -114,6 +115,7 @@ impl Model {
         if bytes.starts_with(b"version https://git-lfs") {
             refuse!("this is a Git LFS pointer, not the model; run `git lfs pull`");
         }
+        limits::check_parts(&bytes)?;
         let damaged = "this is not a whole ONNX model";
         let model = proto::Model::decode(bytes).map_err(|cause| format!("{damaged}: {cause}"))?;
         let Some(graph) = model.graph else { refuse!("{damaged}: it has no graph") };

@@ -62,7 +62,7 @@ impl Names {
 }
 
 /// Each name in generated source, outside its strings, with its offset.
-pub fn words(text: &str) -> impl Iterator<Item = (usize, &str)> {
+fn words(text: &str) -> impl Iterator<Item = (usize, &str)> {
     let (mut offset, mut in_string) = (0, false);
     text.split_inclusive(|c| !is_in_names(c)).filter_map(move |piece| {
         let word = piece.trim_end_matches(|c| !is_in_names(c));
@@ -73,14 +73,24 @@ pub fn words(text: &str) -> impl Iterator<Item = (usize, &str)> {
     })
 }
 
-/// `text` with a name replaced, wherever it stands for a value.
-pub fn replaced(text: &str, name: &str, by: &str) -> String {
-    let mut text = text.to_owned();
-    let places: Vec<usize> = words(&text).filter(|word| word.1 == name).map(|word| word.0).collect();
-    for at in places.into_iter().rev() {
-        if !text[at + name.len()..].starts_with('(') {
-            text.replace_range(at..at + name.len(), by);
+/// The names in generated source that stand for values, with their offsets.
+pub fn values(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    words(text).filter(|&(at, word)| !text[at + word.len()..].starts_with('('))
+}
+
+/// The names of the fns and tasks that it calls.
+pub fn calls(text: &str) -> impl Iterator<Item = &str> {
+    words(text).filter(|&(at, word)| text[at + word.len()..].starts_with('(')).map(|word| word.1)
+}
+
+/// `text` with the names of some values replaced.
+pub fn replaced(text: &str, renamed: &FxHashMap<String, String>) -> String {
+    let (mut result, mut done) = (String::new(), 0);
+    for (at, name) in values(text) {
+        if let Some(by) = renamed.get(name) {
+            result.extend([&text[done..at], by]);
+            done = at + name.len();
         }
     }
-    text
+    result + &text[done..]
 }

@@ -5,13 +5,14 @@ use std::fmt::{self, Display};
 use std::ops::{Add, Div, Mul, Sub};
 use std::rc::Rc;
 
-/// The language's limits on a tensor.
-pub const MOST_AXES: usize = 8;
-pub const MOST_EXTENT: i64 = 1 << 30;
+use crate::limits::MOST_EXTENT;
+
+/// A size that takes more factors than this to write is not followed further.
+const LONGEST: usize = 48;
 
 /// A sum of multiples of products. The constant is the multiple of the empty product.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Size(BTreeMap<Product, i64>);
+pub struct Size(Rc<BTreeMap<Product, i64>>);
 
 /// Sorted.
 type Product = Vec<Rc<Factor>>;
@@ -33,7 +34,12 @@ impl Size {
     }
 
     fn of(factor: Factor) -> Size {
-        Size([(vec![Rc::new(factor)], 1)].into())
+        Size::sum([(vec![Rc::new(factor)], 1)])
+    }
+
+    /// Each term has a product of its own.
+    fn sum(terms: impl IntoIterator<Item = (Product, i64)>) -> Size {
+        Size(Rc::new(terms.into_iter().filter(|term| term.1 != 0).collect()))
     }
 
     pub fn product<'a>(sizes: impl IntoIterator<Item = &'a Size>) -> Size {
@@ -165,9 +171,12 @@ impl Size {
         length
     }
 
+    pub fn is_long(&self) -> bool {
+        self.length() > LONGEST
+    }
+
     fn scaled(&self, by: i64) -> Size {
-        let terms = self.0.iter().map(|(product, multiple)| (product.clone(), multiple.saturating_mul(by)));
-        Size(terms.filter(|term| term.1 != 0).collect())
+        Size::sum(self.0.iter().map(|(product, multiple)| (product.clone(), multiple.saturating_mul(by))))
     }
 
     /// This as a multiple of one product.
@@ -178,25 +187,24 @@ impl Size {
         let common = self.0.values().fold(0, |common, multiple| gcd(common, multiple.unsigned_abs()));
         let common = i64::try_from(common).unwrap_or(1);
         let sum = self.0.iter().map(|(product, multiple)| (product.clone(), multiple / common));
-        (common, vec![Rc::new(Factor::Sum(Size(sum.collect())))])
+        (common, vec![Rc::new(Factor::Sum(Size::sum(sum)))])
     }
 
     fn multiple_of(multiple: i64, mut product: Product) -> Size {
         product.sort();
         match product.first().map(|factor| &**factor) {
             Some(Factor::Sum(sum)) if product.len() == 1 => sum.scaled(multiple),
-            _ => Size([(product, 1)].into()).scaled(multiple),
+            _ => Size::sum([(product, multiple)]),
         }
     }
 
     fn plus(&self, other: &Size) -> Size {
-        let mut terms = self.0.clone();
-        for (product, multiple) in &other.0 {
+        let mut terms = BTreeMap::clone(&self.0);
+        for (product, multiple) in other.0.iter() {
             let total = terms.entry(product.clone()).or_default();
             *total = total.saturating_add(*multiple);
         }
-        terms.retain(|_, multiple| *multiple != 0);
-        Size(terms)
+        Size::sum(terms)
     }
 
     fn minus(&self, other: &Size) -> Size {
@@ -212,11 +220,8 @@ impl Size {
         match (self.fixed(), divisor.fixed()) {
             (Some(a), Some(b)) => return floor_div(a, b).into(),
             (_, Some(by @ 1..)) => {
-                let mut whole = Size::from(self.constant().div_euclid(by));
-                for (product, multiple) in self.0.iter().filter(|term| !term.0.is_empty() && term.1 % by == 0)
-                {
-                    whole.0.insert(product.clone(), multiple / by);
-                }
+                let divisible = self.0.iter().filter(|term| term.0.is_empty() || term.1 % by == 0);
+                let whole = Size::sum(divisible.map(|(product, k)| (product.clone(), k.div_euclid(by))));
                 let rest = self - &whole * by;
                 return if rest.fixed().is_some() {
                     whole
@@ -273,7 +278,7 @@ fn gcd(a: u64, b: u64) -> u64 {
 
 impl From<i64> for Size {
     fn from(value: i64) -> Size {
-        Size((value != 0).then_some((Vec::new(), value)).into_iter().collect())
+        Size::sum([(Vec::new(), value)])
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::body::{Body, LINE, sizes};
 use crate::interface::Interface;
-use crate::names::{legal_name, words};
+use crate::names::{calls, legal_name};
 use crate::size::Size;
 use crate::translate::Fixed;
 use crate::value::{Value, list, table, type_name};
@@ -95,7 +95,7 @@ struct Needs<'a> {
 
 impl Needs<'_> {
     fn of(statements: &str) -> Needs<'_> {
-        let (mut called, mut helpers) = (calls(statements), Vec::new());
+        let (mut called, mut helpers) = (calls(statements).collect::<BTreeSet<_>>(), Vec::new());
         for helper in HELPERS.rsplit("\n\n") {
             let defined = helper.lines().find_map(|line| line.strip_prefix("fn ")?.split(['<', '(']).next());
             if defined.is_some_and(|name| called.contains(name)) {
@@ -110,11 +110,6 @@ impl Needs<'_> {
             helpers,
         }
     }
-}
-
-/// The names of the fns and tasks that some source calls.
-fn calls(text: &str) -> BTreeSet<&str> {
-    words(text).filter(|&(at, word)| text[at + word.len()..].starts_with('(')).map(|word| word.1).collect()
 }
 
 fn declare(dim: &str, interface: &Interface, fixed: &Fixed) -> String {

@@ -3,8 +3,9 @@
 use half::{bf16, f16};
 use prost::bytes::Bytes;
 
+use crate::limits::{check_rank, check_shape};
 use crate::names::quoted;
-use crate::size::{MOST_AXES, MOST_EXTENT};
+use crate::size::Size;
 use crate::value::Number;
 use crate::{Elem, Surroundings, proto};
 
@@ -19,13 +20,12 @@ pub struct Tensor {
 impl Tensor {
     pub(crate) fn read(stored: &proto::Tensor, surroundings: &dyn Surroundings) -> Result<Tensor, String> {
         let elem = Elem::numbered(stored.data_type.into())?;
-        if stored.dims.len() > MOST_AXES || stored.dims.iter().any(|n| !(0..=MOST_EXTENT).contains(n)) {
-            refuse!("its shape is not {MOST_AXES} or fewer extents from 0 to 2^30");
-        }
+        check_rank(stored.dims.len())?;
+        check_shape(elem, &stored.dims.iter().copied().map(Size::from).collect::<Vec<_>>())?;
         let shape: Vec<usize> = stored.dims.iter().map(|&extent| extent as usize).collect();
         let needed = shape.iter().fold(elem.bytes(), |bytes, &extent| bytes.saturating_mul(extent));
         let narrowed = |value: u64| value.to_le_bytes().into_iter().take(elem.bytes());
-        let bytes = match elem {
+        let mut bytes = match elem {
             _ if stored.data_location == 1 => external(stored, needed, surroundings)?,
             _ if !stored.raw_data.is_empty() => stored.raw_data.clone(),
             Elem::F32 => stored.float_data.iter().flat_map(|value| value.to_le_bytes()).collect(),
@@ -36,6 +36,9 @@ impl Tensor {
         };
         if bytes.len() != needed {
             refuse!("it holds {} bytes, but {elem}{shape:?} takes {needed}", bytes.len());
+        }
+        if elem == Elem::Bool && bytes.iter().any(|&byte| byte > 1) {
+            bytes = bytes.iter().map(|&byte| byte.min(1)).collect();
         }
         Ok(Tensor { elem, shape, bytes })
     }

@@ -3,21 +3,19 @@
 //! Symbolic axes stay symbolic, and inputs unread, for as long as they can. When a node needs one to
 //! be a number, it is fixed at its given value and the walk starts again.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::body::{Body, most_known, sizes};
 use crate::interface::{Interface, Parameter};
+use crate::limits::{MOST_ITEMS, MOST_WALKS, Steps, check_shape};
 use crate::names::{legal_name, quoted};
 use crate::op::{Fault, Op};
-use crate::size::{MOST_AXES, MOST_EXTENT, Size};
+use crate::size::Size;
 use crate::value::{Number, Value, list};
 use crate::{Elem, Error, Imported, Model, Request, Tensor, ops, proto, source};
-
-/// A size that takes more factors than this to write is replaced by its value.
-const LONGEST_SIZE: usize = 48;
 
 /// What has been fixed at import.
 #[derive(Clone, Default)]
@@ -39,20 +37,32 @@ pub fn translate(model: &Model, request: &Request) -> Result<Imported, Error> {
     }
     let interface = Interface::of(model, request)?;
     let mut fixed = Fixed::default();
-    loop {
+    let mut steps = Steps::default();
+    let stored =
+        graph.initializer.iter().map(|tensor| (tensor.name.as_str(), (tensor, OnceCell::new()))).collect();
+    for _ in 0..MOST_WALKS {
+        steps.spend(interface.parameters.len() + interface.dims.len() + interface.results.len());
         let mut walk = Walk {
             model,
             request,
             interface: &interface,
-            body: RefCell::new(Body::new(interface.names.clone())),
-            stored: graph.initializer.iter().map(|tensor| (tensor.name.as_str(), tensor)).collect(),
+            body: RefCell::new(Body::new(interface.names.clone(), steps)),
+            stored: &stored,
+            inputs: interface.parameters.iter().map(|input| (input.original, input)).collect(),
             values: FxHashMap::default(),
             producers: FxHashMap::default(),
             fixed: fixed.clone(),
         };
         let parameters: Vec<Value> = interface.parameters.iter().map(|input| walk.parameter(input)).collect();
-        let refused: Vec<String> = graph.node.iter().filter_map(|node| walk.node(node).err()).collect();
-        if walk.fixed.count() > fixed.count() {
+        let mut refused = Vec::new();
+        for node in &graph.node {
+            refused.extend(walk.node(node).err());
+            if walk.body.get_mut().steps.are_spent() {
+                break;
+            }
+        }
+        steps = walk.body.get_mut().steps;
+        if walk.fixed.count() > fixed.count() && !steps.are_spent() {
             fixed = walk.fixed;
             continue;
         }
@@ -61,10 +71,16 @@ pub fn translate(model: &Model, request: &Request) -> Result<Imported, Error> {
             1 => refuse!("1 node cannot be imported:\n  {}", refused[0]),
             count => refuse!("{count} nodes cannot be imported:\n  {}", refused.join("\n  ")),
         }
-        let results = interface.results.iter().map(|(original, name)| walk.result(original, name));
+        let declared: FxHashMap<&str, _> =
+            graph.output.iter().filter_map(|info| Some((info.name.as_str(), info.tensor_type()?))).collect();
+        let results = interface.results.iter().map(|(original, name)| {
+            let result = walk.result(original, name, declared.get(original).copied());
+            result.map_err(|cause| format!("output {}: {cause}", quoted(original)))
+        });
         let results = results.collect::<Result<Vec<_>, _>>()?;
         return source::write(request, &interface, &fixed, &parameters, &results, walk.body.into_inner());
     }
+    refuse!("its shapes are still unsettled after the limit of {MOST_WALKS} passes over the graph")
 }
 
 struct Walk<'a, 'i> {
@@ -72,7 +88,9 @@ struct Walk<'a, 'i> {
     request: &'a Request<'a>,
     interface: &'i Interface<'a>,
     body: RefCell<Body>,
-    stored: FxHashMap<&'a str, &'a proto::Tensor>,
+    /// The initializers, each read when it is first used.
+    stored: &'i FxHashMap<&'a str, (&'a proto::Tensor, OnceCell<Result<Tensor, String>>)>,
+    inputs: FxHashMap<&'a str, &'i Parameter<'a>>,
     values: FxHashMap<&'a str, Value>,
     /// The nodes so far, by their outputs. One that was refused leaves those without values.
     producers: FxHashMap<&'a str, &'a proto::Node>,
@@ -107,9 +125,9 @@ impl<'a> Walk<'a, '_> {
         if self.values.contains_key(name) || self.producers.contains_key(name) {
             return Ok(self.values.get(name).cloned());
         }
-        let stored =
+        let (stored, read) =
             self.stored.get(name).ok_or_else(|| format!("nothing before it gives {}", quoted(name)))?;
-        let tensor = Tensor::read(stored, self.request.surroundings);
+        let tensor = read.get_or_init(|| Tensor::read(stored, self.request.surroundings)).clone();
         let tensor = tensor.map_err(|cause| format!("the initializer {}: {cause}", quoted(name)))?;
         let value = self.body.get_mut().stored(&stem(name), name, tensor);
         self.values.insert(name, value.clone());
@@ -118,7 +136,9 @@ impl<'a> Walk<'a, '_> {
 
     fn node(&mut self, node: &'a proto::Node) -> Result<(), String> {
         let outcome = loop {
-            match self.import(node) {
+            self.body.get_mut().steps.spend(1 + node.input.len() + node.output.len());
+            let imported = self.import(node);
+            match self.body.get_mut().steps.check().map_err(Fault::from).and(imported) {
                 Ok(()) => break Ok(()),
                 Err(Fault::Refused(reason)) => break Err(reason),
                 Err(Fault::Symbolic(dims)) => break self.fix_dims(dims),
@@ -141,6 +161,9 @@ impl<'a> Walk<'a, '_> {
 
     fn import(&mut self, node: &'a proto::Node) -> Result<(), Fault> {
         let operator = ops::find(node)?;
+        if node.input.len().max(node.output.len()) > MOST_ITEMS {
+            refuse!("it has more than the limit of {MOST_ITEMS} inputs or outputs");
+        }
         let mut inputs = Vec::new();
         for name in &node.input {
             let input = if name.is_empty() { None } else { self.value(name)? };
@@ -164,23 +187,23 @@ impl<'a> Walk<'a, '_> {
         })?;
         outputs.iter().try_for_each(check_limits)?;
 
-        let mut renamed: FxHashMap<String, String> = FxHashMap::default();
+        let (defined, mut renamed) = (self.body.get_mut().defined(first), FxHashMap::default());
         for (at, name) in node.output.iter().enumerate().filter(|output| !output.1.is_empty()) {
             let Some(mut value) = outputs.get(at).cloned() else { refuse!("output {at} is not supported") };
             let name = name.as_str();
             if self.values.contains_key(name) || self.stored.contains_key(name) {
                 refuse!("{} is defined twice", quoted(name));
             }
-            let body = self.body.get_mut();
-            if !renamed.contains_key(&value.text) && body.defines(first, &value.text) {
-                let own = self.interface.results.get(name).cloned();
-                let own = own.unwrap_or_else(|| body.names.fresh(&stem(name)));
-                body.rename(first, &value.text, &own);
-                renamed.insert(value.text.clone(), own);
+            if defined.contains(&value.text) {
+                let own = || {
+                    let result = self.interface.results.get(name).cloned();
+                    result.unwrap_or_else(|| self.body.get_mut().names.fresh(&stem(name)))
+                };
+                value.text = renamed.entry(value.text).or_insert_with(own).clone();
             }
-            value.text = renamed.get(&value.text).cloned().unwrap_or(value.text);
             self.values.insert(name, value);
         }
+        self.body.get_mut().rename(first, &renamed);
         Ok(())
     }
 
@@ -203,8 +226,10 @@ impl<'a> Walk<'a, '_> {
         let (mut pending, mut seen) = (vec![name], FxHashSet::default());
         let (mut inputs, mut dims) = (Vec::new(), BTreeSet::new());
         while let Some(name) = pending.pop() {
+            self.body.get_mut().steps.spend(1);
             let Some(value) = self.values.get(name).filter(|_| seen.insert(name)) else { continue };
             if let Some(known) = &value.known {
+                self.body.get_mut().steps.spend(known.len() / 16);
                 dims.extend(Size::dims(known.iter().filter_map(Number::size)));
             } else if let Some(node) = self.producers.get(name) {
                 pending.extend(node.input.iter().map(String::as_str));
@@ -213,7 +238,7 @@ impl<'a> Walk<'a, '_> {
             } else if Size::product(&value.shape).range().0 > most_known(value.elem) as i64 {
                 return Err(in_a_run());
             } else {
-                inputs.extend(self.interface.parameters.iter().find(|input| input.original == name));
+                inputs.extend(self.inputs.get(name).copied());
             }
         }
         if inputs.is_empty() && dims.is_empty() {
@@ -246,7 +271,11 @@ impl<'a> Walk<'a, '_> {
         if Size::product(&value.shape).fixed().is_none_or(|count| count > most_known(value.elem) as i64) {
             refuse!("{} is too large to decide a shape", quoted(name));
         }
-        let tensor = self.request.surroundings.evaluate(source::of_constant(value, self.body.get_mut()));
+        let body = self.body.get_mut();
+        let pipeline = source::of_constant(value, body);
+        body.steps.spend_on_compiling(&pipeline.source);
+        body.steps.check()?;
+        let tensor = self.request.surroundings.evaluate(pipeline);
         let tensor = tensor.map_err(|cause| format!("{} cannot be computed: {cause}", quoted(name)))?;
         let known = self.body.get_mut().constant(&stem(name), tensor.elem, &tensor.shape, tensor.numbers());
         self.values.insert(name, known);
@@ -254,33 +283,29 @@ impl<'a> Walk<'a, '_> {
     }
 
     /// An output, under its own name.
-    fn result(&mut self, original: &'a str, name: &str) -> Result<Value, Error> {
-        let in_output = |cause| Error(format!("output {}: {cause}", quoted(original)));
-        let value = self.value(original).map_err(in_output)?;
-        let value = value.ok_or_else(|| in_output("nothing gives it".to_owned()))?;
-        let declared = self.model.graph.output.iter().find(|info| info.name == original);
-        if let Some(declared) = declared.and_then(proto::ValueInfo::tensor_type) {
-            check_declared(&value, declared).map_err(in_output)?;
-        }
+    fn result(
+        &mut self,
+        original: &'a str,
+        name: &str,
+        declared: Option<&proto::TensorType>,
+    ) -> Result<Value, String> {
+        let value = self.value(original)?.ok_or("nothing gives it")?;
+        declared.map_or(Ok(()), |declared| check_declared(&value, declared))?;
+        let body = self.body.get_mut();
         if value.text != name {
-            self.body.get_mut().push(vec![name.to_owned()], format!("let {name} = {value};"));
+            body.push(vec![name.to_owned()], format!("let {name} = {value};"));
         }
+        body.steps.check()?;
         Ok(Value { text: name.to_owned(), ..value })
     }
 }
 
+/// The dims of a long extent are replaced by their values.
 fn check_limits(value: &Value) -> Result<(), Fault> {
-    let known = value.known.iter().flat_map(|known| known.iter().filter_map(Number::size));
-    if let Some(long) = value.shape.iter().chain(known).find(|size| size.length() > LONGEST_SIZE) {
+    if let Some(long) = value.shape.iter().find(|size| size.is_long()) {
         return Err(Fault::Symbolic(Size::dims([long])));
     }
-    if value.rank() > MOST_AXES {
-        refuse!("its result has {} axes, and the limit is {MOST_AXES}", value.rank());
-    }
-    match value.shape.iter().filter_map(Size::fixed).find(|extent| !(0..=MOST_EXTENT).contains(extent)) {
-        Some(extent) => refuse!("its result has an axis of {extent}, and an extent runs from 0 to 2^30"),
-        None => Ok(()),
-    }
+    Ok(check_shape(value.elem, &value.shape).map_err(|cause| format!("its result: {cause}"))?)
 }
 
 /// Exporters often declare an output with no axes where they do not know its shape.

@@ -20,11 +20,12 @@ impl From<i64> for Number {
 }
 
 impl Number {
-    /// An integer of type `elem`, unless it depends on dims and might not fit the `i32` that source computes it in.
+    /// An integer of type `elem`, unless it depends on dims, and is long or might not fit the `i32` that source
+    /// computes it in.
     pub fn of_size(size: Size, elem: Elem) -> Option<Number> {
         match size.fixed() {
             Some(value) => Some(elem.wrap(value).into()),
-            None => (matches!(elem, Elem::I32 | Elem::I64) && size.has_small_multiples())
+            None => (matches!(elem, Elem::I32 | Elem::I64) && size.has_small_multiples() && !size.is_long())
                 .then_some(Number::Int(size)),
         }
     }
@@ -145,10 +146,11 @@ impl Value {
 
     /// An element, if it is known.
     pub fn get(&self, index: &[i64]) -> Option<Number> {
+        let known = self.known.as_ref().filter(|known| !known.is_empty())?;
         let at = self.shape.iter().zip(index).try_fold(0, |at, (extent, &i)| {
             extent.fixed().filter(|&extent| (0..extent).contains(&i)).map(|extent| at * extent + i)
         });
-        self.known.as_ref()?.get(at? as usize).cloned()
+        known.get(at? as usize).cloned()
     }
 
     /// The same, at a position in a tensor that this is broadcast to.

@@ -1,8 +1,9 @@
 //! Operators that move elements to places that do not depend on the data.
 
 use crate::Elem;
+use crate::limits::MOST_EXTENT;
 use crate::op::{Op, Result};
-use crate::size::{MOST_EXTENT, Size};
+use crate::size::Size;
 use crate::value::{Number, Value, affine, joined, with, zero};
 
 pub fn transpose(op: &Op) -> Result<Value> {
@@ -89,13 +90,19 @@ fn place(op: &Op, given: &Size, extent: &Size, lowest: i64, highest: &Size) -> R
 }
 
 pub fn split(op: &Op) -> Result<Vec<Value>> {
+    /// Where each equal part of a symbolic axis starts takes longer to write than the one before.
+    const MOST_SYMBOLIC_PARTS: i64 = 64;
     let x = op.input(0)?;
     let (axis, parts) = (op.axis(op.int("axis", 0)?, x.rank())?, op.node.output.len() as i64);
     if op.count("num_outputs", Some(parts))? != parts {
         refuse!("`num_outputs` is not the number of its outputs");
     }
     let extent = &x.shape[axis];
-    let counts = op.sizes_from("split", 1)?.filter(|counts| !counts.is_empty()).unwrap_or_else(|| {
+    let stated = op.sizes_from("split", 1)?.filter(|counts| !counts.is_empty());
+    if stated.is_none() && parts > MOST_SYMBOLIC_PARTS {
+        op.fixed(extent)?;
+    }
+    let counts = stated.unwrap_or_else(|| {
         let each = extent.div_ceil(parts);
         (0..parts).map(|part| each.at_most((extent - &each * part).extent())).collect()
     });

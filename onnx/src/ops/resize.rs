@@ -1,8 +1,9 @@
 //! Resampling, one axis at a time. Positions and weights are computed in `f64`, once if the sizes are fixed.
 
 use crate::Elem;
+use crate::limits::MOST_EXTENT;
 use crate::op::{Op, Result};
-use crate::size::{MOST_EXTENT, Size};
+use crate::size::Size;
 use crate::value::{Number, Value, real, with};
 
 const TRANSFORMS: [&str; 7] = [

@@ -1,5 +1,6 @@
 //! Constants, and the operators that read or change only a shape.
 
+use crate::limits::check_rank;
 use crate::op::{Op, Result};
 use crate::size::Size;
 use crate::value::{Number, Value, list, real};
@@ -19,7 +20,7 @@ pub fn constant(op: &Op) -> Result<Value> {
     let forms = [
         op.tensor("value")?,
         op.maybe_int("value_int")?.map(|value| ints(vec![value], false)),
-        op.ints("value_ints")?.map(|values| ints(values, true)),
+        op.elements("value_ints")?.map(|values| ints(values, true)),
         op.maybe_float("value_float")?.map(|value| floats(vec![value], false)),
         op.floats("value_floats")?.map(|values| floats(values, true)),
     ];
@@ -100,6 +101,7 @@ pub fn range(op: &Op) -> Result<Value> {
 pub fn reshape(op: &Op) -> Result<Value> {
     let (x, keeps_zeros) = (op.input(0)?, op.flag("allowzero", false)?);
     let asked = op.required("shape", op.sizes_from("shape", 1)?)?;
+    check_rank(asked.len())?;
     let (mut shape, mut inferred) = (Vec::new(), None);
     for (axis, extent) in asked.iter().enumerate() {
         shape.push(match (extent.fixed(), x.shape.get(axis)) {
@@ -147,6 +149,7 @@ pub fn squeeze(op: &Op) -> Result<Value> {
 
 pub fn unsqueeze(op: &Op) -> Result<Value> {
     let (x, axes) = (op.input(0)?, op.required("axes", op.ints_from("axes", 1)?)?);
+    check_rank(x.rank() + axes.len())?;
     let mut axes = op.axes(&axes, x.rank() + axes.len())?;
     axes.sort();
     let mut shape = x.shape.clone();

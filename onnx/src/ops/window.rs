@@ -1,7 +1,8 @@
 //! How the window of a convolution or a pool moves along each spatial axis.
 
+use crate::limits::MOST_EXTENT;
 use crate::op::{Op, Result};
-use crate::size::{MOST_EXTENT, Size};
+use crate::size::Size;
 use crate::value::Value;
 
 #[derive(Clone, PartialEq)]

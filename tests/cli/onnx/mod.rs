@@ -2,11 +2,12 @@
 
 #![cfg(feature = "onnx")]
 
-mod build;
+pub mod build;
 mod damage;
+mod limits;
 
 use build::{Graph, graph, int};
-use tegula_onnx::Elem::{F32, I32, I64};
+use tegula_onnx::Elem::{Bool, F32, I32, I64};
 use tegula_onnx::proto::{Entry, Tensor};
 
 use crate::{Folder, repository};
@@ -78,6 +79,17 @@ fn an_empty_name_leaves_an_input_out() {
 }
 
 #[test]
+fn any_byte_but_zero_is_a_stored_true() {
+    let raw_data = [0, 2, 255, 1].repeat(5).into();
+    let model = graph().stored("w", Bool, &[20], Tensor { raw_data, ..Tensor::default() });
+    gives(
+        model.node_with("Cast", &["w"], "y", [int("to", I32 as i64)]),
+        &[],
+        &[0.0, 1.0, 1.0, 1.0].repeat(5),
+    );
+}
+
+#[test]
 fn external_data_comes_from_the_model_s_folder_only() {
     let folder = Folder::with(&[]);
     let bytes = [&b"odd"[..], bytemuck::cast_slice(&[1.5f32, 2.5])].concat();
@@ -113,7 +125,7 @@ fn external_data_comes_from_the_model_s_folder_only() {
 }
 
 /// Each row of `x: f32[rows, 4]` as two of two, by a shape that the graph computes, times a matrix.
-fn symbolic() -> Graph {
+pub fn symbolic() -> Graph {
     let model = graph().input("x", F32, "rows 4").ints("first", &[1], &[0]).ints("rest", &[2], &[-1, 2]);
     let model = model.node("Shape", &["x"], "shape").node("Gather", &["shape", "first"], "count");
     let model = model.node_with("Concat", &["count", "rest"], "target", [int("axis", 0)]);
@@ -189,6 +201,11 @@ fn every_command_and_the_library_take_a_model() {
         .load()
         .unwrap();
     assert_eq!(plan.signature().outputs[0].max_shape(), [3, 2]);
+
+    let per_run = tegula::Compiler::new().per_run("rows", 5);
+    let plan = per_run.compile_file(folder.path("model.onnx")).unwrap().load().unwrap();
+    assert_eq!(plan.signature().outputs[0].to_string(), "y: f32[rows <= 5, 2]");
+    assert_eq!(per_run.compile_source("p.tg", crate::SCALE.1).unwrap_err().kind(), tegula::ErrorKind::Usage);
 }
 
 #[test]
