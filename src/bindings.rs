@@ -3,9 +3,8 @@
 //! Names in a signature are identifiers in Rust as well. A prefix keeps parameters clear of Rust's
 //! keywords and of each other.
 
-use tegula_runtime::{Axis, Elem, Signature, TensorInfo};
-
 use tegula_data::type_name;
+use tegula_runtime::{Axis, Elem, Signature, TensorInfo};
 
 /// The keywords that cannot be raw identifiers.
 const UNSPELLABLE: [&str; 5] = ["_", "self", "Self", "crate", "super"];
@@ -59,6 +58,7 @@ pub fn plan() -> ::std::result::Result<&'static ::tegula_runtime::Plan, ::tegula
 
 /// The pipeline `{name}`, with its state and memory. It dereferences to the untyped instance, which
 /// has the methods for state, extern tasks and per-run sizes.
+#[derive(Debug)]
 pub struct Instance {{
     untyped: ::tegula_runtime::Instance,
 }}

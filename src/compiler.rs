@@ -35,8 +35,13 @@ impl Compiler {
 
     /// Sets a fixed dim, or the bound of a per-run dim.
     pub fn dim(mut self, name: &str, value: usize) -> Compiler {
-        self.settings.dims.retain(|(earlier, _)| earlier != name);
-        self.settings.dims.push((name.to_owned(), value.try_into().unwrap_or(i64::MAX)));
+        set(&mut self.settings.dims, name, value);
+        self
+    }
+
+    /// Lets each run set a symbolic axis of an ONNX model, up to a bound. A source declares that itself.
+    pub fn per_run(mut self, name: &str, bound: usize) -> Compiler {
+        set(&mut self.settings.per_run, name, bound);
         self
     }
 
@@ -133,6 +138,10 @@ impl Compiler {
     /// Compiles `text` as if it were the file at `path`, which need not exist. Messages name that
     /// path, and imports and weights are found relative to it.
     pub fn compile_source(&self, path: impl AsRef<Path>, text: &str) -> Result<Compiled, Error> {
+        if !self.settings.per_run.is_empty() {
+            let message = "`per_run` is for a model; in source, declare `dim NAME <= BOUND;`";
+            return Err(Error(inner::Error::usage(message)));
+        }
         Source::from_text(path.as_ref(), text).and_then(|source| self.compile(source)).map_err(Error)
     }
 
@@ -144,7 +153,8 @@ impl Compiler {
         self.build_as(&path, &path.as_ref().file_stem().unwrap_or_default().to_string_lossy())
     }
 
-    /// The same under another name, for building one file more than once.
+    /// The same under another name, for building one file more than once. The module is named likewise,
+    /// with `_` for anything but a letter or a digit.
     pub fn build_as(&self, path: impl AsRef<Path>, name: &str) -> Result<(), Error> {
         self.build_for_cargo(path.as_ref(), name).map_err(Error)
     }
@@ -193,6 +203,11 @@ impl Compiler {
         let reported = self.settings.reported_isa(&unit.machine)?;
         Compiled::new(&unit, &self.settings.isas_or(env::consts::ARCH, &[host::isa(), reported])?, reported)
     }
+}
+
+fn set(sizes: &mut Vec<(String, i64)>, name: &str, value: usize) {
+    sizes.retain(|(earlier, _)| earlier != name);
+    sizes.push((name.to_owned(), value.try_into().unwrap_or(i64::MAX)));
 }
 
 /// A compiled pipeline, ready to load or to save.

@@ -11,12 +11,18 @@
 //! let plan = tegula::Compiler::new().compile_source("squares.tg", source)?.load()?;
 //! let mut squares = Instance::new(&plan, &Runtime::default())?;
 //! let mut y = [0f32; 3];
-//! squares.run(&[Input::new(&[1f32, 2.0, 3.0])], &mut [Output::new(&mut y)])?;
+//! squares.run(&[Input::new(&[1f32, 2.0, 3.0]).named("x")], &mut [Output::new(&mut y).named("y")])?;
 //! assert_eq!(y, [1.0, 4.0, 9.0]);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! The default features are for the `tg` program. A library or a build script turns them off.
+//! A library or a build script turns the default features off, and then on what it needs:
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `cli` | The `tg` program |
+//! | `gpu` | Planning for this machine's own GPUs, and validating each shader |
+//! | `onnx` | Compiling `.onnx` models |
 
 #![warn(missing_docs)]
 

@@ -2,7 +2,9 @@
  *
  * A function that can fail returns a TgStatus, and tg_last_error() then says why. A null pointer
  * where one is needed is such a failure. Any other pointer must be valid for what it is declared as.
- * Objects may be freed in any order, and freeing NULL does nothing. */
+ * Objects may be freed in any order, and freeing NULL does nothing.
+ *
+ * No struct will change its layout. Later versions add functions, and values to the enums. */
 
 #ifndef TEGULA_H
 #define TEGULA_H
@@ -36,6 +38,8 @@ typedef enum TgStatus {
   TG_STATUS_INTERNAL = 9,
   // A GPU or a driver is missing or has failed.
   TG_STATUS_DEVICE = 10,
+  // The copies of a `@redundant` result had no majority.
+  TG_STATUS_VOTE = 11,
 } TgStatus;
 
 // The type of a tensor's elements. A `bool` is one byte.
@@ -88,6 +92,8 @@ typedef struct TgInput {
   size_t rank;
   // For an input compiled as pitched, the elements from one row to the next. 0 means that rows touch.
   size_t pitch;
+  // For later versions. It must be null.
+  const void *reserved;
 } TgInput;
 
 // Room for a dense, row-major tensor. With per-run dims it may be longer than a run needs.
@@ -99,6 +105,8 @@ typedef struct TgOutput {
   // Aligned for that type.
   void *data;
   size_t bytes;
+  // For later versions. It must be null.
+  const void *reserved;
 } TgOutput;
 
 // A tensor's extents, outermost first.
@@ -185,6 +193,9 @@ enum TgStatus tg_instance_set_priority(const struct TgInstance *instance, int32_
 // Copies the text of one of the latest run's warnings to `text`, cut to `bytes` with its final zero: a
 // GPU that was given up for the CPU, say. An `index` past the last gives an empty text.
 enum TgStatus tg_instance_warning(const struct TgInstance *instance, size_t index, char *text, size_t bytes);
+
+// The version of the library, such as "0.1.0".
+const char *tg_version(void);
 
 // Makes a runtime of `threads` threads, the caller included. With 0 it takes TG_THREADS, or else every
 // core that the process may use.

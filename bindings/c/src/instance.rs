@@ -1,7 +1,7 @@
 //! Instances: running, state and options.
 
 use std::ffi::{c_char, c_void};
-use std::sync::Mutex;
+use std::sync::{Mutex, TryLockError};
 use std::time::Duration;
 
 use tegula_runtime::{Input, Instance, Output, Runtime};
@@ -22,9 +22,10 @@ pub(crate) struct Held {
 }
 
 pub(crate) fn with(instance: Option<&TgInstance>, work: impl FnOnce(&mut Held) -> Result) -> TgStatus {
-    guard(|| {
-        let held = present(instance, "instance")?.0.try_lock();
-        work(&mut *held.map_err(|_| Failure::argument("the instance is in use by another call"))?)
+    guard(|| match present(instance, "instance")?.0.try_lock() {
+        Ok(mut held) => work(&mut held),
+        Err(TryLockError::WouldBlock) => Err(Failure::argument("the instance is in use by another call")),
+        Err(TryLockError::Poisoned(_)) => Err(Failure::internal()),
     })
 }
 

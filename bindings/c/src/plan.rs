@@ -50,6 +50,12 @@ impl From<Plan> for TgPlan {
     }
 }
 
+/// The version of the library, such as "0.1.0".
+#[unsafe(no_mangle)]
+pub extern "C" fn tg_version() -> *const c_char {
+    concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
+}
+
 /// Makes a runtime of `threads` threads, the caller included. With 0 it takes TG_THREADS, or else every
 /// core that the process may use.
 #[unsafe(no_mangle)]

@@ -32,6 +32,8 @@ pub enum TgStatus {
     Internal = 9,
     /// A GPU or a driver is missing or has failed.
     Device = 10,
+    /// The copies of a `@redundant` result had no majority.
+    Vote = 11,
 }
 
 pub(crate) struct Failure(TgStatus, String);
@@ -41,6 +43,10 @@ pub(crate) type Result<T = ()> = std::result::Result<T, Failure>;
 impl Failure {
     pub(crate) fn argument(message: impl Into<String>) -> Failure {
         Failure(TgStatus::Argument, message.into())
+    }
+
+    pub(crate) fn internal() -> Failure {
+        Failure(TgStatus::Internal, "a fault in Tegula; please report it".into())
     }
 }
 
@@ -56,6 +62,8 @@ impl From<Error> for Failure {
             ErrorKind::Memory => TgStatus::Memory,
             ErrorKind::TimedOut => TgStatus::TimedOut,
             ErrorKind::Device => TgStatus::Device,
+            ErrorKind::Vote => TgStatus::Vote,
+            // C has no way to cancel a run or to join a group.
             _ => TgStatus::Internal,
         };
         Failure(status, error.to_string())
@@ -78,7 +86,7 @@ pub(crate) fn guard(work: impl FnOnce() -> Result) -> TgStatus {
     let Failure(status, message) = match catch_unwind(AssertUnwindSafe(work)) {
         Ok(Ok(())) => return TgStatus::Ok,
         Ok(Err(failure)) => failure,
-        Err(_) => Failure(TgStatus::Internal, "a fault in Tegula; please report it".into()),
+        Err(_) => Failure::internal(),
     };
     _ = LAST_ERROR.try_with(|last| last.replace(c_string(&message)));
     status

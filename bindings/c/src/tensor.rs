@@ -60,6 +60,8 @@ pub struct TgInput {
     pub rank: usize,
     /// For an input compiled as pitched, the elements from one row to the next. 0 means that rows touch.
     pub pitch: usize,
+    /// For later versions. It must be null.
+    pub reserved: *const c_void,
 }
 
 /// Room for a dense, row-major tensor. With per-run dims it may be longer than a run needs.
@@ -72,6 +74,8 @@ pub struct TgOutput {
     /// Aligned for that type.
     pub data: *mut c_void,
     pub bytes: usize,
+    /// For later versions. It must be null.
+    pub reserved: *const c_void,
 }
 
 /// A tensor's extents, outermost first.
@@ -99,11 +103,16 @@ fn addresses(data: *const c_void, bytes: usize) -> Result<Range<usize>> {
     }
 }
 
+fn unused(reserved: *const c_void) -> Result {
+    if reserved.is_null() { Ok(()) } else { Err(Failure::argument("a tensor's `reserved` is not null")) }
+}
+
 impl TgInput {
     /// # Safety
     /// Its pointers must be null or valid for as long as the result is used.
     pub(crate) unsafe fn borrow<'a>(&self) -> Result<Input<'a>> {
         addresses(self.data, self.bytes)?;
+        unused(self.reserved)?;
         if self.rank > TG_MAX_RANK {
             return Err(Failure::argument(format!(
                 "a tensor has at most {TG_MAX_RANK} axes, not {}",
@@ -129,6 +138,7 @@ impl TgOutput {
     /// Its pointers must be null or valid for as long as the result is used, and it must be [`apart`].
     pub(crate) unsafe fn borrow<'a>(&self) -> Result<Output<'a>> {
         addresses(self.data, self.bytes)?;
+        unused(self.reserved)?;
         // SAFETY: the caller's promise.
         unsafe {
             let output = Output::from_raw(elem(self.elem)?, self.data.cast(), self.bytes);

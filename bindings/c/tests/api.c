@@ -83,10 +83,14 @@ static void test_wrong_arguments(TgInstance *instance, TgInput in, TgOutput out)
     WITH(i.elem = TG_ELEM_I32, "expected elements of type f32, found i32");
     WITH(i.name = "sample", "no input named `sample`");
     WITH(i.rank = 1, "`shape` is null");
+    WITH(i.reserved = &in, "`reserved` is not null");
+    WITH(o.reserved = &in, "`reserved` is not null");
 }
 
 int main(int argc, char **argv) {
     CHECK(argc == 2 && !strcmp(tg_last_error(), ""));
+    unsigned major, minor, patch;
+    CHECK(sscanf(tg_version(), "%u.%u.%u", &major, &minor, &patch) == 3);
     TgPlan *plan = test_loading(argv[1]);
     TgRuntime *runtime;
     TgInstance *instance;

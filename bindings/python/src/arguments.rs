@@ -46,7 +46,7 @@ pub fn by_position<'py>(
 }
 
 impl Given<'_, '_> {
-    /// With `in_place`, an array that would have to be copied is an error.
+    /// With `in_place`, only a scalar that is no array may be copied.
     pub fn inputs(&self, signature: &Signature, in_place: bool) -> PyResult<Vec<Dense>> {
         let values = by_position(
             "input",
@@ -55,8 +55,9 @@ impl Given<'_, '_> {
         )?;
         let dense = |(input, value): (&TensorInfo, Option<Bound<PyAny>>)| {
             let value = value.ok_or_else(|| PyTypeError::new_err(format!("input `{input}` is missing")))?;
-            if in_place && value.is_instance_of::<PyUntypedArray>() {
-                let refusal = || format!("input `{input}` must be C-contiguous and of that type to be bound");
+            if in_place && (!input.shape.is_empty() || value.is_instance_of::<PyUntypedArray>()) {
+                let refusal =
+                    || format!("input `{input}` must be a C-contiguous NumPy array of that type to be bound");
                 return Dense::borrow(&value, input.elem)?.ok_or_else(|| PyTypeError::new_err(refusal()));
             }
             Dense::conform(&value, input.elem, &input.name)
@@ -85,13 +86,7 @@ impl Given<'_, '_> {
                         "output `{output}` must be a writable, C-contiguous array of that type"
                     ))
                 })?;
-            if dense.shape != *shape {
-                let message = format!(
-                    "output `{}`: expected the shape {shape:?}, found {:?}",
-                    output.name, dense.shape
-                );
-                return Err(PyValueError::new_err(message));
-            }
+            dense.check_shape(shape, "output", &output.name)?;
             if inputs.iter().chain(&outputs).any(|other| other.overlaps(&dense)) {
                 return Err(PyValueError::new_err(format!(
                     "output `{}` shares memory with another argument",

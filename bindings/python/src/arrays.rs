@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use tegula_runtime::{Elem, Input, Output};
@@ -20,9 +21,9 @@ pub fn dtype(py: Python<'_>, elem: Elem) -> PyResult<&Bound<'_, PyArrayDescr>> {
 /// A dense, aligned array of a known type, which this keeps alive.
 pub struct Dense {
     pub array: Py<PyUntypedArray>,
-    pub shape: Vec<usize>,
+    shape: Vec<usize>,
     /// Where its elements are. NumPy does not move those of an array that is referred to.
-    pub addresses: Range<usize>,
+    addresses: Range<usize>,
     pub writable: bool,
     elem: Elem,
 }
@@ -72,6 +73,16 @@ impl Dense {
 
     fn made(array: &Bound<PyAny>, elem: Elem) -> PyResult<Dense> {
         Ok(Dense::borrow(array, elem)?.expect("NumPy's new arrays are dense and aligned"))
+    }
+
+    pub fn check_shape(&self, shape: &[usize], role: &str, name: &str) -> PyResult<()> {
+        if self.shape == shape {
+            return Ok(());
+        }
+        Err(PyValueError::new_err(format!(
+            "{role} `{name}`: expected the shape {shape:?}, found {:?}",
+            self.shape
+        )))
     }
 
     pub fn input(&self) -> Input<'_> {

@@ -17,16 +17,18 @@ use tegula_runtime::{Loader, Runtime};
 use errors::{CompileError, Error, RunError};
 use pipeline::{Binding, Pipeline};
 
-/// Compiles a `.tg` file for this machine, or the text `source` as if it were that file.
+/// Compiles a `.tg` file or an `.onnx` model for this machine, or the text `source` as if it were that file.
 ///
+/// `per_run` has the symbolic axes of a model that each run sets, with their bounds.
 /// Raises `CompileError` with the diagnostics. The compiler's warnings become Python's.
 #[pyfunction]
-#[pyo3(signature = (path, dims=None, *, source=None, pipeline=None, weights=None, target=None, isa=None, threads=None, policy=None, device=None))]
+#[pyo3(signature = (path, dims=None, *, per_run=None, source=None, pipeline=None, weights=None, target=None, isa=None, threads=None, policy=None, device=None))]
 #[allow(clippy::too_many_arguments)]
 fn compile(
     py: Python,
     path: PathBuf,
     dims: Option<&Bound<PyMapping>>,
+    per_run: Option<&Bound<PyMapping>>,
     source: Option<&str>,
     pipeline: Option<&str>,
     weights: Option<PathBuf>,
@@ -38,10 +40,8 @@ fn compile(
 ) -> PyResult<Pipeline> {
     let runtime = runtime(py, threads, policy, device)?;
     let mut compiler = Compiler::new().device(runtime.device());
-    for item in dims.map(|dims| dims.items()).transpose()?.into_iter().flatten() {
-        let (name, value): (String, usize) = item.extract()?;
-        compiler = compiler.dim(&name, value);
-    }
+    compiler = sizes(dims)?.iter().fold(compiler, |compiler, (name, value)| compiler.dim(name, *value));
+    compiler = sizes(per_run)?.iter().fold(compiler, |compiler, (name, most)| compiler.per_run(name, *most));
     compiler = pipeline.into_iter().fold(compiler, Compiler::pipeline);
     compiler = weights.into_iter().fold(compiler, Compiler::weights);
     compiler = target.iter().fold(compiler, |compiler, target| compiler.target(&target.to_string_lossy()));
@@ -73,6 +73,10 @@ fn load(
     // SAFETY: like `ctypes.CDLL`, this runs native code on its caller's word.
     let plan = py.detach(|| unsafe { loader.file(&path) }).map_err(|error| errors::of_runtime(py, error))?;
     Pipeline::new(py, plan, runtime(py, threads, policy, device)?)
+}
+
+fn sizes(by_name: Option<&Bound<PyMapping>>) -> PyResult<Vec<(String, usize)>> {
+    by_name.map_or(Ok(Vec::new()), |by_name| by_name.items()?.extract())
 }
 
 fn runtime(

@@ -131,17 +131,21 @@ impl Pipeline {
         Ok(states)
     }
 
-    /// Replaces the states that are named.
+    /// Replaces the states that are named: all of them, or after an error none.
     fn set_state(&self, py: Python, state: &Bound<PyMapping>) -> PyResult<()> {
         let declared = &self.plan.signature().states;
         let values = crate::arguments::by_position("state", declared, [Some(state), None])?;
+        let mut checked = Vec::new();
         for (state, value) in declared.iter().zip(values) {
             if let Some(value) = value {
                 let dense = Dense::conform(&value, state.elem, &state.name)?;
-                self.with(py, |instance| instance.set_state(&state.name, dense.input()))?;
+                dense.check_shape(&state.max_shape(), "state", &state.name)?;
+                checked.push((&state.name, dense));
             }
         }
-        Ok(())
+        self.with(py, |instance| {
+            checked.iter().try_for_each(|(name, dense)| instance.set_state(name, dense.input()))
+        })
     }
 
     /// Gives every state its first value again.

@@ -33,14 +33,7 @@ pub fn call(function: &Py<PyAny>, task: &ExternInfo, call: &mut Call) -> Result<
 
         for ((mut output, value), name) in call.outputs().zip(results).zip(&task.results) {
             let dense = Dense::conform(&value, output.elem(), name)?;
-            if dense.shape != output.shape() {
-                let message = format!(
-                    "result `{name}`: expected the shape {:?}, found {:?}",
-                    output.shape(),
-                    dense.shape
-                );
-                return Err(PyValueError::new_err(message).into());
-            }
+            dense.check_shape(output.shape(), "result", name)?;
             // SAFETY: the result is borrowed mutably.
             unsafe { (*output.as_mut_ptr()).copy_from_slice(dense.input().bytes()) };
         }

@@ -95,8 +95,9 @@ def test_a_binding_sees_changes_to_its_arrays() -> None:
     x[:] = 7
     run()
     assert run.outputs["y"].tolist() == [14] * 4
-    with pytest.raises(TypeError, match="C-contiguous"):
-        double.bind(x=x[::2])
+    for needs_a_copy in (x[::2], [1, 2, 3, 4]):
+        with pytest.raises(TypeError, match="C-contiguous"):
+            double.bind(x=needs_a_copy)
 
 
 def test_diagnostics_are_exceptions_and_warnings() -> None:
@@ -104,6 +105,8 @@ def test_diagnostics_are_exceptions_and_warnings() -> None:
         compiled("pipeline p(x: f32) -> (y: f32) { let y = z; }")
     with pytest.warns(UserWarning, match="spare"):
         compiled("pipeline p(x: f32) -> (y: f32) { let spare = x; let y = x; }")
+    with pytest.raises(ValueError, match="is for a model"):
+        tegula.compile("test.tg", source=DOUBLE, per_run={"N": 4})
 
 
 def test_state_and_extern_tasks() -> None:
@@ -117,6 +120,15 @@ def test_state_and_extern_tasks() -> None:
     assert tally(x=[0, 1])["total"].tolist() == [5, 15]
     tally.reset_state()
     assert tally.get_state()["total"].tolist() == [0, 0]
+
+
+def test_a_wrong_state_replaces_none() -> None:
+    pair = compiled(
+        "pipeline p() -> (a: i32, b: i32[2]) { state a: i32 = 1; state b: i32[2] = 2; }"
+    )
+    with pytest.raises(ValueError, match=r"state `b`: expected the shape \[2\]"):
+        pair.set_state({"a": 5, "b": [5, 5, 5]})
+    assert pair.get_state()["a"].item() == 1
 
 
 def test_a_failed_run_keeps_the_state_and_the_cause() -> None:
@@ -191,7 +203,9 @@ def test_a_gpu_gives_the_same_or_a_warning_and_a_missing_driver_is_an_error() ->
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         assert double(x=[1, 2, 3])["y"].tolist() == [2, 4, 6]
-    assert not caught or ("TG_TEST_GPU" not in os.environ and "CPU runs the plan" in str(caught[0].message))
+    assert not caught or (
+        "TG_TEST_GPU" not in os.environ and "CPU runs the plan" in str(caught[0].message)
+    )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         if (child := os.fork()) == 0:

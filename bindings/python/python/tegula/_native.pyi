@@ -21,6 +21,7 @@ def compile(
     path: _Path,
     dims: Mapping[str, int] | None = None,
     *,
+    per_run: Mapping[str, int] | None = None,
     source: str | None = None,
     pipeline: str | None = None,
     weights: _Path | None = None,
