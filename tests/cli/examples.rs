@@ -52,21 +52,6 @@ fn every_example_has_a_test() {
 }
 
 #[test]
-fn the_commands_in_the_manual_work() {
-    for page in ["README.md", "docs/cli.md"] {
-        let (folder, text) = (with_examples(), fs::read_to_string(repository().join(page)).unwrap());
-        let commands = text
-            .lines()
-            .filter_map(|line| line.strip_prefix("tg ").or(line.strip_prefix("cargo run --release -- ")));
-        let commands: Vec<&str> = commands.filter_map(|command| command.split('#').next()).collect();
-        assert!(commands.len() > 3);
-        for command in commands {
-            folder.ok(command);
-        }
-    }
-}
-
-#[test]
 fn the_program_in_the_readme_is_the_example() {
     let read = |path| fs::read_to_string(repository().join(path)).unwrap();
     let example = read("examples/edges.tg");

@@ -8,6 +8,7 @@ mod examples;
 mod formats;
 #[path = "../gpu/mod.rs"]
 mod gpu;
+mod manual;
 mod onnx;
 mod plans;
 mod profile;

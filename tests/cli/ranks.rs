@@ -22,7 +22,7 @@ const SUMS: (&str, &str) = (
 impl Folder {
     /// Runs a job of some processes, each with its arguments, which must end with `status`.
     #[track_caller]
-    fn job(&self, status: i32, lines: &[&str]) -> Option<Done> {
+    pub fn job(&self, status: i32, lines: &[&str]) -> Option<Done> {
         let mut command = Command::new("mpirun");
         command.args(["--allow-run-as-root", "--oversubscribe", "--timeout", "200"]);
         // Ranks on one machine need no network.
