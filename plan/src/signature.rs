@@ -6,6 +6,7 @@ use crate::size::{Dim, Size};
 
 /// The type of a tensor's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Elem {
     /// `f32`
     F32,

@@ -51,7 +51,7 @@ pub(crate) struct Seat {
     /// Of the CPU's schedule. It holds the options and addresses for the GPU's too.
     pub runner: Runner,
     pub staging: Staging,
-    route: Option<Box<Route>>,
+    pub route: Option<Box<Route>>,
     /// The ranks that its runs exchange messages with.
     pub group: Option<Arc<dyn Ranks>>,
     pub client: Option<Box<dyn Lead>>,
@@ -185,11 +185,11 @@ impl Instance {
     }
 
     /// The value of a dim for the latest inputs, if the plan has one of that name.
-    pub fn dim(&self, name: &str) -> Option<i64> {
+    pub fn dim(&self, name: &str) -> Option<usize> {
         let info = self.plan().signature().dims.iter().find(|dim| dim.name == name)?;
         let is_it = |dim: &tegula_plan::Dim| matches!(&dim.def, DimDef::Given(given) if given == name);
         let per_run = self.plan().schedule().dims.iter().position(is_it).filter(|_| info.per_run);
-        Some(per_run.map_or(info.value, |at| self.seat.binding.dims[at]))
+        Some(per_run.map_or(info.value, |at| self.seat.binding.dims[at] as usize))
     }
 
     /// The current value of a state.
@@ -307,19 +307,6 @@ impl Instance {
     /// first million.
     pub fn trace(&self) -> Vec<Event> {
         self.seat.trace()
-    }
-
-    /// The host's memory that it holds for a run's temporaries.
-    pub fn arena_bytes(&self) -> u64 {
-        let plans = [self.plan()]
-            .into_iter()
-            .chain(self.plan().0.on_gpu.as_ref().filter(|_| self.seat.route.is_some()));
-        plans.map(|plan| plan.phase(Stage::Main).arena_bytes).sum()
-    }
-
-    /// The memory that it holds as scratch, for all workers together.
-    pub fn scratch_bytes(&self) -> u64 {
-        self.plan().phase(Stage::Main).scratch_bytes * self.seat.runner.frame.lanes() as u64
     }
 }
 

@@ -8,6 +8,7 @@ pub use crate::devices::GpuFault;
 use crate::frame::Flip;
 #[cfg(feature = "gpu")]
 pub use crate::gpu::{Adapter, GpuRates, adapters, measure_gpu, panic_is_gpu_loss};
+use crate::plan::Stage;
 use crate::{Axis, Event, Group, Instance, Loader, Plan, Result, RuntimeBuilder, Signature};
 
 /// Copies a plan that holds no weights, and uses these where they lie.
@@ -47,6 +48,17 @@ pub fn counts(event: &Event) -> bool {
     event.counts
 }
 
+/// The host's memory that an instance holds for a run's temporaries.
+pub fn arena_bytes(instance: &Instance) -> u64 {
+    let on_gpu = instance.plan().0.on_gpu.as_ref().filter(|_| instance.seat.route.is_some());
+    [instance.plan()].into_iter().chain(on_gpu).map(|plan| plan.phase(Stage::Main).arena_bytes).sum()
+}
+
+/// The memory that it holds as scratch, for all workers together.
+pub fn scratch_bytes(instance: &Instance) -> u64 {
+    instance.plan().phase(Stage::Main).scratch_bytes * instance.seat.runner.frame.lanes() as u64
+}
+
 /// Faults to rehearse on a runtime's GPUs.
 pub trait RehearseGpu {
     fn rehearse(self, fault: Option<GpuFault>) -> Self;
@@ -83,6 +95,11 @@ pub fn group_of_threads(ranks: usize) -> Result<Vec<Group>> {
 /// The number of every rank. All must ask at the same point between their runs.
 pub fn compare(group: &Group, number: u64) -> Result<Vec<u64>> {
     group.compare(number)
+}
+
+/// The bytes that this process has sent to the others so far.
+pub fn bytes_sent(group: &Group) -> u64 {
+    group.bytes_sent()
 }
 
 /// Tells the other ranks that this one has failed, so that none waits for it.

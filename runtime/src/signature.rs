@@ -51,6 +51,7 @@ pub enum Axis {
     /// The same in every run.
     Fixed(usize),
     /// A per-run dim alone.
+    #[non_exhaustive]
     Dim {
         /// The dim's name.
         name: String,
@@ -58,6 +59,7 @@ pub enum Axis {
         max: usize,
     },
     /// An expression of per-run dims.
+    #[non_exhaustive]
     Derived {
         /// A value that it never exceeds.
         max: usize,
@@ -71,7 +73,7 @@ pub struct DimInfo {
     /// Its name.
     pub name: String,
     /// The value that it was compiled for, or the bound of a per-run dim.
-    pub value: i64,
+    pub value: usize,
     /// Whether each run's inputs set it.
     pub per_run: bool,
 }
@@ -111,14 +113,17 @@ impl Signature {
             tensors.iter().map(info).collect()
         };
 
-        let fixed =
-            |(name, value): &(String, i64)| DimInfo { name: name.clone(), value: *value, per_run: false };
+        let fixed = |(name, value): &(String, i64)| DimInfo {
+            name: name.clone(),
+            value: *value as usize,
+            per_run: false,
+        };
         let mut dims: Vec<DimInfo> = stored.fixed_dims.iter().map(fixed).collect();
         for (id, dim) in (0..).zip(&stored.dims) {
             if let DimDef::Given(name) = &dim.def
                 && stored.inputs.iter().all(|input| input.pitch != Some(id))
             {
-                dims.push(DimInfo { name: name.clone(), value: dim.max, per_run: true });
+                dims.push(DimInfo { name: name.clone(), value: dim.max as usize, per_run: true });
             }
         }
         let task = |task: &tegula_plan::Extern| {

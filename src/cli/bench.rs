@@ -116,9 +116,10 @@ pub fn run(args: Args) -> Result<()> {
         ..Figures::default()
     };
     if let Some(group) = ranks::group() {
-        let before = group.bytes_sent();
+        let before = tegula_runtime::internal::bytes_sent(group);
         engine.run(&mut || false)?;
-        (figures.ranks, figures.sent_bytes) = (Some(group.ranks()), Some(group.bytes_sent() - before));
+        (figures.ranks, figures.sent_bytes) =
+            (Some(group.ranks()), Some(tegula_runtime::internal::bytes_sent(group) - before));
     }
     if let Some(native) = engine.native() {
         // The times may be those of a task's body, and not of its driver.
@@ -128,8 +129,8 @@ pub fn run(args: Args) -> Result<()> {
         figures.threads = native.threads;
         figures.compile_ms += ms(native.compiling);
         figures.load_ms = ms(native.loading);
-        figures.arena_bytes = native.instance.arena_bytes();
-        figures.scratch_bytes = native.instance.scratch_bytes();
+        figures.arena_bytes = tegula_runtime::internal::arena_bytes(&native.instance);
+        figures.scratch_bytes = tegula_runtime::internal::scratch_bytes(&native.instance);
         let planned = match recipe.filter(|recipe| recipe.is_current()) {
             Some(recipe) => Some(recipe.unit()?.plan(isa::named(&figures.isa, std::env::consts::ARCH)?)?),
             None => native.planned.take(),

@@ -246,7 +246,7 @@ fn check_shape<'a>(input: &'a TensorInfo, tensor: &Tensor, dims: &mut Vec<Settle
     for (axis, &extent) in input.shape.iter().zip(&tensor.shape) {
         match axis {
             Axis::Fixed(fixed) if *fixed != extent => return mismatch(String::new()),
-            Axis::Dim { name, max } if extent > *max => {
+            Axis::Dim { name, max, .. } if extent > *max => {
                 return mismatch(format!(
                     "; {name} is at most {max}, unless it is compiled with -D {name}={extent}"
                 ));

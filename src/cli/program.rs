@@ -216,7 +216,7 @@ impl Program {
                 let known = tegula_data::suggest(name, signature.dims.iter().map(|dim| &dim.name));
                 return Err(Error::data(format!("no dim is named `{name}`; {known}")));
             };
-            if dim.value != *value {
+            if dim.value as i64 != *value {
                 return Err(Error::data(format!(
                     "this plan was built with {name}={}, not {value}",
                     dim.value

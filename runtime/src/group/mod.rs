@@ -131,8 +131,7 @@ impl Group {
         self.0.ranks
     }
 
-    /// The bytes that this process has sent to the others so far.
-    pub fn bytes_sent(&self) -> u64 {
+    pub(crate) fn bytes_sent(&self) -> u64 {
         self.lock().post.bytes_sent
     }
 

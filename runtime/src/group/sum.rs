@@ -21,6 +21,7 @@ pub fn sum<'a>(elem: Elem, to: &mut [u8], terms: impl ExactSizeIterator<Item = &
         Elem::I32 | Elem::U32 => in_place(to, terms, u32::wrapping_add),
         Elem::I16 | Elem::U16 => in_place(to, terms, u16::wrapping_add),
         Elem::I8 | Elem::U8 | Elem::Bool => in_place(to, terms, u8::wrapping_add),
+        _ => unreachable!("a new element type needs its sum"),
     }
 }
 
