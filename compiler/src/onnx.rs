@@ -103,7 +103,7 @@ struct Around<'a> {
 }
 
 impl Around<'_> {
-    fn interpret(&self, pipeline: Imported) -> Result<Tensor> {
+    fn interpret(&self, pipeline: Imported) -> Result<Vec<Tensor>> {
         let too_much = || Error::data("the constants that decide shapes pass their limit of 2^26 operations");
         let source = self.file.program(pipeline)?;
         let (mut graph, _) = Settings::default().elaborate(&source)?;
@@ -120,11 +120,8 @@ impl Around<'_> {
         }
         let outputs = interpret::fold_nodes(&graph, &graph.main.nodes, &graph.main.results, &mut work_left);
         self.work_left.set(work_left);
-        match outputs {
-            Ok(mut outputs) => Ok(outputs.remove(0)),
-            Err(interpret::Error::Budget) => Err(too_much()),
-            Err(error) => Err(Error::data(error)),
-        }
+        outputs
+            .map_err(|error| if error == interpret::Error::Budget { too_much() } else { Error::data(error) })
     }
 }
 
@@ -137,8 +134,9 @@ impl Surroundings for Around<'_> {
         self.given.get(input).map(|&tensor| for_importer(tensor.clone()))
     }
 
-    fn evaluate(&self, pipeline: Imported) -> Result<tegula_onnx::Tensor, String> {
-        guarded(|| self.interpret(pipeline)).map(for_importer).map_err(|error| error.to_string())
+    fn evaluate(&self, pipeline: Imported) -> Result<Vec<tegula_onnx::Tensor>, String> {
+        let outputs = guarded(|| self.interpret(pipeline)).map_err(|error| error.to_string())?;
+        Ok(outputs.into_iter().map(for_importer).collect())
     }
 
     fn external(&self, location: &str) -> Result<Bytes, String> {

@@ -28,10 +28,27 @@ pub struct Statement {
     weight: Option<(String, Tensor)>,
 }
 
+impl Statement {
+    fn weight(name: &str, key: String, tensor: Tensor) -> Statement {
+        let text = format!("weight {name}: {} = \"{key}\";", type_name(tensor.elem, &sizes(&tensor.shape)));
+        Statement { defines: vec![name.to_owned()], text, weight: Some((key, tensor)) }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// The imported source, which has every assertion.
+    Model,
+    /// Computing constants at import. What has been computed before stands as a weight.
+    Constants,
+}
+
 pub struct Body {
     pub names: Names,
     pub statements: Vec<Statement>,
     pub steps: Steps,
+    /// The tensors of constants that the language has computed for shapes, by their names in source.
+    pub computed: FxHashMap<String, Tensor>,
     /// The places of the statements that define or assign each name, among the first `indexed`.
     places: FxHashMap<String, Vec<usize>>,
     indexed: usize,
@@ -47,8 +64,8 @@ impl Body {
         let binders = letters.filter(|letter| names.take(letter)).collect();
         let mut keys = Names::default();
         keys.take("__metadata__");
-        let (statements, places, asserted) = Default::default();
-        Body { names, statements, steps, places, indexed: 0, binders, keys, asserted }
+        let (statements, computed, places, asserted) = Default::default();
+        Body { names, statements, steps, computed, places, indexed: 0, binders, keys, asserted }
     }
 
     /// The name of a statement's binder of this number, which hides no tensor.
@@ -100,9 +117,8 @@ impl Body {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "_./:-".contains(c);
         let key = self.keys.fresh(if !key.is_empty() && key.chars().all(is_plain) { key } else { &name });
         let known = (count <= most_known(elem)).then(|| tensor.numbers().into());
-        let text = format!("weight {name}: {} = \"{key}\";", type_name(elem, &shape));
         self.steps.spend(if known.is_some() { 2 * count } else { 0 });
-        self.add(Statement { defines: vec![name.clone()], text, weight: Some((key, tensor)) });
+        self.add(Statement::weight(&name, key, tensor));
         Value { text: name, elem, shape, known }
     }
 
@@ -122,11 +138,7 @@ impl Body {
 
     /// The indented text of the statements that `results` need, and the weights that they name. The
     /// statements so far must be final.
-    pub fn text<'a>(
-        &mut self,
-        results: impl Iterator<Item = &'a str>,
-        with_assertions: bool,
-    ) -> (String, Vec<(String, Tensor)>) {
+    pub fn text(&mut self, results: &[Value], purpose: Purpose) -> (String, Vec<(String, Tensor)>) {
         for (place, statement) in self.statements.iter().enumerate().skip(self.indexed) {
             for name in &statement.defines {
                 self.places.entry(name.clone()).or_default().push(place);
@@ -134,20 +146,25 @@ impl Body {
         }
         self.indexed = self.statements.len();
 
-        let sources = |text: &str| -> Vec<usize> {
-            names::values(text).filter_map(|(_, name)| self.places.get(name)).flatten().copied().collect()
-        };
-        let mut pending: Vec<usize> = results.flat_map(sources).collect();
-        if with_assertions {
-            pending.extend((0..self.indexed).filter(|&place| self.statements[place].defines.is_empty()));
-        }
         let mut needed = BTreeSet::new();
-        while let Some(place) = pending.pop() {
-            if needed.insert(place) {
-                pending.extend(sources(&self.statements[place].text));
+        if purpose == Purpose::Model {
+            needed.extend((0..self.indexed).filter(|&place| self.statements[place].defines.is_empty()));
+        }
+        let assertions = needed.iter().map(|&place| &self.statements[place].text);
+        let mut pending: Vec<&String> = results.iter().map(|result| &result.text).chain(assertions).collect();
+        let (mut lent, mut seen) = (Vec::new(), FxHashSet::default());
+        while let Some(text) = pending.pop() {
+            for (_, name) in names::values(text).filter(|&(_, name)| seen.insert(name)) {
+                if let Some(tensor) = self.computed.get(name).filter(|_| purpose == Purpose::Constants) {
+                    lent.push(Statement::weight(name, format!("computed {name}"), tensor.clone()));
+                    continue;
+                }
+                let places =
+                    self.places.get(name).into_iter().flatten().filter(|&&place| needed.insert(place));
+                pending.extend(places.map(|&place| &self.statements[place].text));
             }
         }
-        let needed = needed.iter().map(|&place| &self.statements[place]);
+        let needed = lent.iter().chain(needed.iter().map(|&place| &self.statements[place]));
         let text = needed.clone().flat_map(|statement| statement.text.lines()).map(indented).collect();
         (text, needed.filter_map(|statement| statement.weight.clone()).collect())
     }

@@ -80,8 +80,8 @@ pub trait Surroundings {
     /// Its contents. Only an input that decides a shape is asked for.
     fn value(&self, input: &str) -> Option<Tensor>;
 
-    /// The one output of a pipeline that has no inputs. The arithmetic of all calls together must be bounded.
-    fn evaluate(&self, pipeline: Imported) -> Result<Tensor, String>;
+    /// The outputs of a pipeline that has no inputs. The arithmetic of all calls together must be bounded.
+    fn evaluate(&self, pipeline: Imported) -> Result<Vec<Tensor>, String>;
 
     /// The whole of a file of external data. `location` is as the model wrote it, and is not to be trusted.
     fn external(&self, location: &str) -> Result<Bytes, String>;

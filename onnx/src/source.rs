@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use crate::body::{Body, LINE, sizes};
+use crate::body::{Body, LINE, Purpose, sizes};
 use crate::interface::Interface;
 use crate::names::{calls, legal_name};
 use crate::size::Size;
 use crate::translate::Fixed;
-use crate::value::{Value, list, table, type_name};
+use crate::value::{Value, joined, list, table, type_name};
 use crate::{Error, Imported, Request, Tensor};
 
 /// The fns that mean in Tegula what ONNX's operators mean, with an empty line between each two.
@@ -42,7 +42,7 @@ pub fn write(
             None => arguments.push(value.clone()),
         }
     }
-    let (statements, weights) = body.text(results.iter().map(|result| result.text.as_str()), true);
+    let (statements, weights) = body.text(results, Purpose::Model);
 
     let Needs { called, imports, helpers } = Needs::of(&statements);
     let mut name = legal_name(request.name);
@@ -76,13 +76,16 @@ pub fn write(
     Ok(Imported { source: sections.join("\n"), weights, names })
 }
 
-/// A pipeline with no inputs, whose one output is a tensor that follows from constants.
-pub fn of_constant(value: &Value, body: &mut Body) -> Imported {
-    let (result, (statements, weights)) =
-        (body.names.fresh("result"), body.text([&*value.text].into_iter(), false));
-    let (Needs { imports, helpers, .. }, ty) = (Needs::of(&statements), value.type_name());
+/// A pipeline with no inputs, whose outputs are tensors that follow from constants.
+pub fn of_constants(values: &[Value], body: &mut Body) -> Imported {
+    let (statements, weights) = body.text(values, Purpose::Constants);
+    let Needs { imports, helpers, .. } = Needs::of(&statements);
+    let results: Vec<Value> =
+        values.iter().map(|value| Value { text: body.names.fresh("result"), ..value.clone() }).collect();
+    let gives =
+        joined(results.iter().zip(values).map(|(result, value)| format!("let {result} = {value};")), "\n");
     let pipeline =
-        format!("pipeline constant() -> ({result}: {ty}) {{\n{statements}let {result} = {value};\n}}\n");
+        format!("{} {{\n{statements}{gives}\n}}\n", signature("pipeline constants", &[], &results));
     Imported { source: [imports, pipeline, helpers.concat()].concat(), weights, names: Vec::new() }
 }
 

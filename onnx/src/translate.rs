@@ -6,6 +6,7 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 
+use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::body::{Body, most_known, sizes};
@@ -16,6 +17,9 @@ use crate::op::{Fault, Op};
 use crate::size::Size;
 use crate::value::{Number, Value, list};
 use crate::{Elem, Error, Imported, Model, Request, Tensor, ops, proto, source};
+
+/// The elements of a constant on the way to a shape that is kept. Larger ones soon use up the work allowed.
+const MOST_KEPT: i64 = 1 << 16;
 
 /// What has been fixed at import.
 #[derive(Clone, Default)]
@@ -136,7 +140,7 @@ impl<'a> Walk<'a, '_> {
 
     fn node(&mut self, node: &'a proto::Node) -> Result<(), String> {
         let outcome = loop {
-            self.body.get_mut().steps.spend(1 + node.input.len() + node.output.len());
+            self.body.get_mut().steps.spend(4 + node.input.len() + node.output.len());
             let imported = self.import(node);
             match self.body.get_mut().steps.check().map_err(Fault::from).and(imported) {
                 Ok(()) => break Ok(()),
@@ -224,14 +228,19 @@ impl<'a> Walk<'a, '_> {
     fn fix_sources(&mut self, name: &'a str) -> Result<(), String> {
         let in_a_run = || format!("a shape depends on {}, which is known only in a run", quoted(name));
         let (mut pending, mut seen) = (vec![name], FxHashSet::default());
-        let (mut inputs, mut dims) = (Vec::new(), BTreeSet::new());
+        let (mut inputs, mut dims, mut unknown) = (Vec::new(), BTreeSet::new(), IndexMap::new());
         while let Some(name) = pending.pop() {
             self.body.get_mut().steps.spend(1);
             let Some(value) = self.values.get(name).filter(|_| seen.insert(name)) else { continue };
             if let Some(known) = &value.known {
                 self.body.get_mut().steps.spend(known.len() / 16);
                 dims.extend(Size::dims(known.iter().filter_map(Number::size)));
+            } else if self.body.get_mut().computed.contains_key(&value.text) {
+                continue;
             } else if let Some(node) = self.producers.get(name) {
+                if Size::product(&value.shape).fixed().is_some_and(|count| count <= MOST_KEPT) {
+                    unknown.insert(value.text.clone(), value.clone());
+                }
                 pending.extend(node.input.iter().map(String::as_str));
             } else if self.stored.contains_key(name) {
                 continue;
@@ -242,7 +251,7 @@ impl<'a> Walk<'a, '_> {
             }
         }
         if inputs.is_empty() && dims.is_empty() {
-            return self.evaluate(name);
+            return self.evaluate(name, &unknown.into_values().collect::<Vec<_>>());
         }
         for input in inputs {
             let name = quoted(input.original);
@@ -265,19 +274,23 @@ impl<'a> Walk<'a, '_> {
         if dims.is_empty() { Err(in_a_run()) } else { self.fix_dims(dims) }
     }
 
-    /// Has the language compute a tensor of constants that the operators did not fold themselves.
-    fn evaluate(&mut self, name: &'a str) -> Result<(), String> {
-        let value = &self.values[name];
+    /// Has the language compute a tensor of constants that the operators did not fold themselves. `unknown` has
+    /// those on the way to it, which are kept so that no later shape computes them again.
+    fn evaluate(&mut self, name: &'a str, unknown: &[Value]) -> Result<(), String> {
+        let (value, body) = (&self.values[name], self.body.get_mut());
         if Size::product(&value.shape).fixed().is_none_or(|count| count > most_known(value.elem) as i64) {
             refuse!("{} is too large to decide a shape", quoted(name));
         }
-        let body = self.body.get_mut();
-        let pipeline = source::of_constant(value, body);
-        body.steps.spend_on_compiling(&pipeline.source);
-        body.steps.check()?;
-        let tensor = self.request.surroundings.evaluate(pipeline);
-        let tensor = tensor.map_err(|cause| format!("{} cannot be computed: {cause}", quoted(name)))?;
-        let known = self.body.get_mut().constant(&stem(name), tensor.elem, &tensor.shape, tensor.numbers());
+        if !body.computed.contains_key(&value.text) {
+            let pipeline = source::of_constants(unknown, body);
+            body.steps.spend_on_compiling(&pipeline.source);
+            body.steps.check()?;
+            let tensors = self.request.surroundings.evaluate(pipeline);
+            let tensors = tensors.map_err(|cause| format!("{} cannot be computed: {cause}", quoted(name)))?;
+            body.computed.extend(unknown.iter().map(|value| value.text.clone()).zip(tensors));
+        }
+        let tensor = body.computed[&value.text].clone();
+        let known = body.constant(&stem(name), tensor.elem, &tensor.shape, tensor.numbers());
         self.values.insert(name, known);
         Ok(())
     }

@@ -47,6 +47,25 @@ fn a_large_constant_takes_no_memory_unless_it_decides_a_shape() {
     refused(counted.node("Range", &["one", "n", "one"], "y"), "their limit of 2^26 operations");
 }
 
+#[test]
+fn constants_that_several_shapes_follow_from_are_computed_once() {
+    // With names this long, compiling the whole chain for each shape would pass the limit on steps.
+    let name = |letter: &str, k: usize| format!("{}{k}", letter.repeat(90));
+    let first = graph().input("x", F32, "1").floats("zeros", &[20], &[0.0; 20]).floats("one", &[], &[1.0]);
+    let chain = (0..300).fold(first.node("Identity", &["zeros"], &name("f", 0)), |model, k| {
+        let [next, top, n] = [name("f", k + 1), format!("top{k}"), format!("n{k}")];
+        let model = model.node("Add", &[&name("f", k), "one"], &next).node("ReduceMax", &[&next], &top);
+        model.node_with("Cast", &[&top], &n, [int("to", I64 as i64)]).node(
+            "Expand",
+            &["x", &n],
+            &format!("y{k}"),
+        )
+    });
+    let folder = holding(&chain.output("y299"), &[]);
+    folder.ok("import model.onnx -o m.tg");
+    assert!(String::from_utf8(folder.read("m.tg")).unwrap().contains("-> (y299: f32[300])"));
+}
+
 /// Each input's extent must be a number for `Squeeze` to tell its result's rank, which the next needs.
 fn needing_passes(count: usize) -> Graph {
     let first = graph().input("sum0", F32, "");
