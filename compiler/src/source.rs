@@ -5,14 +5,11 @@ use std::collections::HashMap;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use tegula_lang::{Loader, Program};
+use tegula_data::Shared;
+use tegula_lang::{Loader, Program, SOURCE_BYTES};
 
 use crate::settings::Settings;
 use crate::{Error, Result};
-use tegula_data::Shared;
-
-/// Far more than a program within the language's limits needs, and it stops an endless device.
-const MOST_BYTES: u64 = 256 << 20;
 
 pub struct Source {
     pub program: Program,
@@ -76,9 +73,7 @@ impl Loader for Disk<'_> {
             return Ok(text.into());
         }
         let mut bytes = Vec::new();
-        if std::fs::File::open(path)?.take(MOST_BYTES + 1).read_to_end(&mut bytes)? as u64 > MOST_BYTES {
-            return Err(io::Error::other(format!("a source file is limited to {} MiB", MOST_BYTES >> 20)));
-        }
+        std::fs::File::open(path)?.take(SOURCE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
         Ok(bytes)
     }
 

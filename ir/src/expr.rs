@@ -1,9 +1,11 @@
 //! Scalar expressions: what a node computes for one element.
 
+use std::hash::BuildHasher;
 use std::ops::Index;
 
 use cranelift_entity::{EntityRef, PrimaryMap, entity_impl};
-use rustc_hash::FxHashMap;
+use hashbrown::HashTable;
+use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 
 use crate::scalar::{BinOp, Elem, Mode, Reducer, Scalar, UnOp};
@@ -200,7 +202,8 @@ impl Index<ExprId> for Func {
 #[derive(Clone, Debug, Default)]
 pub struct FuncBuilder {
     func: Func,
-    shared: FxHashMap<Expr, ExprId>,
+    /// Every expression, by the hash of its contents. A map with those as keys would take thrice the memory.
+    shared: HashTable<ExprId>,
 }
 
 impl FuncBuilder {
@@ -243,7 +246,9 @@ impl FuncBuilder {
 
     /// Adds an expression whose type is known, as when copying from another function.
     pub fn typed(&mut self, expr: Expr, elem: Elem) -> ExprId {
-        *self.shared.entry(expr).or_insert_with_key(|expr| self.func.exprs.push((expr.clone(), elem)))
+        let (func, hash) = (&self.func, |expr: &Expr| FxBuildHasher.hash_one(expr));
+        let entry = self.shared.entry(hash(&expr), |&e| func[e] == expr, |&e| hash(&func[e]));
+        *entry.or_insert_with(|| self.func.exprs.push((expr, elem))).get()
     }
 
     pub fn axis(&mut self, axis: usize) -> ExprId {

@@ -5,6 +5,9 @@ use std::fmt;
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use tegula_ir::graph::{SourceFile, Span};
 
+/// Comparing two names takes time in proportion to the product of their lengths.
+const LONGEST_SUGGESTION: usize = 100;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Severity {
     Error,
@@ -50,6 +53,9 @@ impl Diagnostic {
 
     /// Adds "did you mean" if one of `candidates` is spelt much like `name`.
     pub fn suggest<'a>(self, name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Diagnostic {
+        if name.len() > LONGEST_SUGGESTION {
+            return self;
+        }
         let allowed = name.chars().count().div_ceil(3);
         let lower = name.to_lowercase();
         let nearest = candidates

@@ -2,29 +2,29 @@
 //! Within a statement the author's line breaks are kept.
 
 use rustc_hash::FxHashSet;
+use tegula_ir::graph::SourceFile;
 
 use crate::syntax::ast::{Ast, ExprKind, Item, StmtKind, Update};
 use crate::syntax::lexer::{self, Spanned, Token};
-use crate::{Diagnostics, syntax};
+use crate::{Diagnostics, limits, syntax};
 
 const INDENT: &str = "    ";
 
 /// A source file in the standard layout. Fails only on a syntax error; imports are not read.
 pub fn format(name: &str, bytes: &[u8]) -> Result<String, Diagnostics> {
-    let source = syntax::decode(name.into(), bytes)
-        .map_err(|error| Diagnostics { sources: Vec::new(), list: vec![error] })?;
-    let failed = |list| Diagnostics { sources: vec![source.clone()], list };
     let mut ast = Ast::default();
-    let items = syntax::parse(&mut ast, &source.text, 0).map_err(failed)?;
-    let tokens = lexer::tokens(&source.text, 0).map_err(failed)?;
+    let (source, items) = syntax::read(&mut ast, name.into(), bytes, 0);
+    let items = items.map_err(|list| Diagnostics { sources: vec![source.clone()], list })?;
+    let tokens: Vec<_> = lexer::tokens(&source.text).collect();
     let mut printer = Printer {
         text: &source.text,
-        roles: Roles::of(&ast, &items, &source.text, &tokens),
+        roles: Roles::of(&ast, &items, &source),
         out: String::new(),
         open: Vec::new(),
         indent: 0,
         last: None,
         last_code: None,
+        closed_tall: false,
     };
     let mut rest = &tokens[..];
     while !rest.is_empty() {
@@ -46,20 +46,25 @@ struct Roles {
     blocks: FxHashSet<usize>,
     /// Opening braces whose closing ones are on a later line.
     tall: FxHashSet<usize>,
+    /// The opening brackets of tensor literals and parameter lists that go on in another line. Their
+    /// contents start on a new one.
+    spread: FxHashSet<usize>,
+    /// Each `else` of an `if` or `when` that starts a statement, and so lines up with it.
+    aligned: FxHashSet<usize>,
     /// The offsets at which attributes end.
     attr_ends: FxHashSet<usize>,
 }
 
 impl Roles {
-    fn of(ast: &Ast, items: &[Item], text: &str, tokens: &[Spanned]) -> Roles {
+    fn of(ast: &Ast, items: &[Item], source: &SourceFile) -> Roles {
         let mut roles = Roles::default();
-        let (mut negations, mut groups, mut extremes) =
-            (FxHashSet::default(), FxHashSet::default(), FxHashSet::default());
+        let [mut negations, mut groups, mut lists, mut extremes] = <[FxHashSet<usize>; 4]>::default();
         for expr in ast.exprs.values() {
             let start = expr.span.start as usize;
             match expr.kind {
                 ExprKind::Neg(_) => negations.insert(start),
-                ExprKind::List(_) | ExprKind::Paren(_) | ExprKind::Tuple(_) => groups.insert(start),
+                ExprKind::List(_) => groups.insert(start) && lists.insert(start),
+                ExprKind::Paren(_) | ExprKind::Tuple(_) => groups.insert(start),
                 ExprKind::Block(_, value) => {
                     roles.blocks.insert(start) && roles.starts.insert(ast[value].span.start as usize)
                 }
@@ -84,10 +89,11 @@ impl Roles {
         }
 
         use Token::*;
-        let code: Vec<Spanned> = tokens.iter().copied().filter(|token| token.1 != Comment).collect();
-        let line_ends: Vec<usize> = text.match_indices('\n').map(|(at, _)| at).collect();
-        let line = |at: usize| line_ends.partition_point(|&end| end < at);
-        let (mut open, mut in_generics) = (Vec::new(), false);
+        let code: Vec<Spanned> = lexer::code(&source.text).collect();
+        let line = |at: usize| source.line(at as u32);
+        let (mut open, mut in_generics, mut in_signature) = (Vec::new(), false, false);
+        // For each depth of brackets, whether the last `if` or `when` started a statement.
+        let mut heads = [false; limits::NESTING + 1];
         for (n, &(at, token, _)) in code.iter().enumerate() {
             let back = |by: usize| n.checked_sub(by).map_or((0, Semicolon, 0), |n| code[n]);
             let (previous, next) = (back(1), code.get(n + 1));
@@ -98,6 +104,7 @@ impl Roles {
             };
             if starts_item && open.is_empty() {
                 roles.starts.insert(at);
+                in_signature = matches!(token, Fn | Task | Extern | Pipeline);
             }
             let opens_generics = token == Lt && matches!(back(2).1, Fn | Task);
             let is_tight = match (previous.1, token) {
@@ -117,6 +124,15 @@ impl Roles {
                 roles.tight.insert(at);
             }
             match token {
+                If | When if previous.1 != Else => heads[open.len()] = roles.starts.contains(&at),
+                Else => roles.aligned.extend(heads[open.len()].then_some(at)),
+                Comma if next.is_some_and(|next| line(at) < line(next.0)) => {
+                    roles.spread.extend(open.last().filter(|start| lists.contains(*start)));
+                }
+                OpenParen if open.is_empty() && in_signature => {
+                    lists.insert(at);
+                    open.push(at);
+                }
                 OpenParen | OpenBracket | OpenBrace => open.push(at),
                 CloseBrace => roles.tall.extend(open.pop().filter(|&start| line(start) < line(at))),
                 CloseParen | CloseBracket => _ = open.pop(),
@@ -132,6 +148,10 @@ struct Open {
     /// The indentation of its closing bracket, if that starts a line.
     indent: usize,
     is_tall: bool,
+    is_spread: bool,
+    /// Whether its contents start on its own line, so that a later line needs no more indentation to show
+    /// that it continues one.
+    is_hanging: bool,
 }
 
 struct Printer<'a> {
@@ -143,6 +163,8 @@ struct Printer<'a> {
     indent: usize,
     last: Option<Spanned<'a>>,
     last_code: Option<Spanned<'a>>,
+    /// Whether the last bracket to close was a brace on a line of its own.
+    closed_tall: bool,
 }
 
 impl<'a> Printer<'a> {
@@ -156,8 +178,15 @@ impl<'a> Printer<'a> {
         let previous = self.last_code.map_or(Semicolon, |token| token.1);
         let is_start = code.is_none_or(|code| self.roles.starts.contains(&code.0));
         let closes = matches!(code, Some((_, CloseParen | CloseBracket | CloseBrace, _)));
-        let continues =
-            !is_start && !closes && !matches!(previous, Comma | Semicolon | OpenParen | OpenBracket);
+        let is_first = matches!(previous, OpenParen | OpenBracket);
+        let is_aligned = code.is_some_and(|code| self.roles.aligned.contains(&code.0));
+        let is_hanging = self.open.last().is_some_and(|open| open.is_hanging);
+        let continues = !(is_start
+            || closes
+            || is_first
+            || is_aligned
+            || is_hanging
+            || matches!(previous, Comma | Semicolon));
         let indent = self.inner_indent() + usize::from(continues);
         for &comment in comments {
             match (self.breaks_before(comment), self.last) {
@@ -176,15 +205,13 @@ impl<'a> Printer<'a> {
         let is_attached =
             previous == Else || self.last_code.is_some_and(|last| self.roles.attr_ends.contains(&last.2));
         let is_body = token == OpenBrace && (self.open.is_empty() || !self.roles.blocks.contains(&at));
+        let joins =
+            is_body || (token == Else && self.closed_tall) || (previous, token) == (OpenBrace, CloseBrace);
         let breaks = match self.breaks_before(code) {
-            _ if self.last.is_none() => 0,
-            _ if comments.is_empty()
-                && (is_body || token == Else || (previous, token) == (OpenBrace, CloseBrace)) =>
-            {
-                0
-            }
+            _ if self.last.is_none() || (joins && comments.is_empty()) => 0,
+            _ if (is_first || closes) && self.open.last().is_some_and(|open| open.is_spread) => 1,
             0 => usize::from(is_tall && ((is_start && !is_attached) || token == CloseBrace)),
-            _ if closes => 1,
+            _ if closes || is_attached || token == Else => 1,
             breaks => breaks,
         };
         if breaks > 0 {
@@ -195,11 +222,16 @@ impl<'a> Printer<'a> {
         }
         self.write(code);
         self.last_code = Some(code);
+        if is_first && let Some(open) = self.open.last_mut() {
+            open.is_hanging = self.indent <= open.indent;
+        }
         if closes {
+            self.closed_tall = is_tall;
             self.indent = self.open.pop().map_or(0, |open| open.indent);
         } else if matches!(token, OpenParen | OpenBracket | OpenBrace) {
             let indent = if is_body { self.inner_indent() } else { self.indent };
-            self.open.push(Open { indent, is_tall: self.roles.tall.contains(&at) });
+            let (is_tall, is_spread) = (self.roles.tall.contains(&at), self.roles.spread.contains(&at));
+            self.open.push(Open { indent, is_tall, is_spread, is_hanging: false });
         }
     }
 

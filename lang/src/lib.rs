@@ -14,6 +14,7 @@ mod lint;
 mod program;
 mod slots;
 mod syntax;
+mod vocabulary;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -23,12 +24,15 @@ use tegula_ir::scalar::Elem;
 
 pub use diagnostic::{Diagnostic, Diagnostics, Severity};
 pub use format::format;
+pub use limits::SOURCE_BYTES;
 pub use program::Program;
-use syntax::ast::{Item, Task};
+use syntax::ast::{Dim, Task};
+pub use vocabulary::vocabulary;
 
 /// Supplies source files. The modules of `std` are built in and never asked for.
 pub trait Loader {
     /// The bytes of the main file, or of an import: its path joined to the importing file's folder.
+    /// It may stop once it has more than [`SOURCE_BYTES`].
     fn read(&self, path: &Path) -> io::Result<Vec<u8>>;
 
     /// One name for all the paths that lead to the same file.
@@ -60,9 +64,9 @@ pub struct Options {
     pub pipeline: Option<String>,
     /// Values of fixed dims and bounds of per-run dims, as `-D` gives them.
     pub dims: Vec<(String, i64)>,
-    /// The shapes of inputs, by name. An axis declared as a fixed dim alone sets that dim, and it is
-    /// an error if another input or `dims` disagrees. Nothing else about them is checked, and one
-    /// of an unknown name or of the wrong rank sets nothing.
+    /// The shapes of inputs, by name. An axis declared as a fixed dim alone sets that dim, though not
+    /// an imported file's of the same name, and it is an error if another input or `dims` disagrees.
+    /// Nothing else about them is checked, and one of an unknown name or of the wrong rank sets nothing.
     pub input_shapes: Vec<(String, Vec<usize>)>,
     /// Names of `let`s, `var`s and `state`s of the pipeline's outermost body, to give as outputs
     /// after the declared ones. The name of a declared output is allowed, and adds nothing.
@@ -109,14 +113,12 @@ impl Program {
 
     /// The dims that [`Options::dims`] can set.
     pub fn dims(&self) -> Vec<DeclaredDim> {
-        let items = self.modules.iter().flat_map(|module| &module.items);
-        let dims = items.filter_map(|item| if let Item::Dim(dim) = item { Some(dim) } else { None });
-        dims.map(|dim| DeclaredDim {
+        let describe = |dim: &Dim| DeclaredDim {
             name: self.ast[dim.name].into(),
             per_run: dim.per_run,
             has_default: dim.value.is_some(),
-        })
-        .collect()
+        };
+        self.declared_dims().map(describe).collect()
     }
 
     /// The inputs of the pipeline that [`Options::pipeline`] would choose.

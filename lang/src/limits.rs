@@ -4,6 +4,9 @@ use tegula_ir::graph::Span;
 
 use crate::Diagnostic;
 
+pub const SOURCE_BYTES: usize = 256 << 20;
+/// Of one file. They are enough to write out [`OPERATIONS`], and their tree fits in 2 GiB.
+pub const TOKENS: usize = 33_000_000;
 /// Statements, `for` rounds and calls that a pipeline may expand to, of each.
 pub const EXPANSION: usize = 1_000_000;
 pub const OPERATIONS: usize = 16_000_000;

@@ -14,13 +14,15 @@ pub fn run(program: &Program) -> Vec<Diagnostic> {
         ast: &program.ast,
         unused: Slots::new(&program.ast),
         in_branch: false,
-        found: Vec::new(),
+        errors: Vec::new(),
+        warnings: Vec::new(),
     };
     for item in &program.modules[0].items {
         lint.scoped(|lint| lint.item(item));
     }
-    lint.found.sort_by_key(|found| found.span.map(|span| span.start));
-    lint.found
+    let mut found = [lint.errors, lint.warnings].concat();
+    found.sort_by_key(|found| found.span.map(|span| span.start));
+    found
 }
 
 struct Lint<'a> {
@@ -30,22 +32,25 @@ struct Lint<'a> {
     unused: Slots<Option<Name>>,
     /// Under a `when`, whose branch may be "parsed and no more".
     in_branch: bool,
-    found: Vec<Diagnostic>,
+    errors: Vec<Diagnostic>,
+    warnings: Vec<Diagnostic>,
 }
 
 impl Lint<'_> {
     fn is_full(&self) -> bool {
-        self.found.len() >= limits::ERRORS
+        self.errors.len() >= limits::ERRORS
     }
 
     fn scoped(&mut self, visit: impl FnOnce(&mut Self)) {
         let len = self.unused.len();
         limits::recurse(|| visit(self));
         while let Some(binding) = self.unused.pop_above(len) {
-            if let Some(name) = binding.filter(|&name| !self.ast[name].starts_with('_') && !self.is_full()) {
+            if let Some(name) = binding.filter(|&name| !self.ast[name].starts_with('_'))
+                && self.warnings.len() < limits::ERRORS
+            {
                 let text = &self.ast[name];
                 let warning = Diagnostic::warning(name.span, format!("`{text}` is unused"));
-                self.found.push(warning.hint(format!("remove it, or name it `_{text}`")));
+                self.warnings.push(warning.hint(format!("remove it, or name it `_{text}`")));
             }
         }
     }
@@ -71,9 +76,9 @@ impl Lint<'_> {
             Ok(Some(_)) => {}
             Ok(None) => {
                 let locals = self.unused.symbols(0).map(|symbol| &**self.ast.text(symbol));
-                self.found.push(self.program.unknown(space, name, locals));
+                self.errors.push(self.program.unknown(space, name, locals));
             }
-            Err(ambiguous) => self.found.push(*ambiguous),
+            Err(ambiguous) => self.errors.push(*ambiguous),
         }
     }
 
@@ -104,7 +109,7 @@ impl Lint<'_> {
     fn attrs(&mut self, attrs: &[Attr]) {
         for attr in attrs {
             if !self.in_branch && !self.is_full() {
-                self.found.extend(elaborate::unknown_attribute(self.ast, attr));
+                self.errors.extend(elaborate::unknown_attribute(self.ast, attr));
             }
             // An argument may be a word such as `gpu`, so none is reported as unknown.
             let outer = std::mem::replace(&mut self.in_branch, true);

@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use indexmap::IndexSet;
 use rustc_hash::FxHashMap;
 use tegula_ir::graph::{SourceFile, Span};
 
-use crate::syntax::ast::{Ast, Item, Name, Symbol, Task};
+use crate::syntax::ast::{Ast, Dim, Item, Name, Symbol, Task};
 use crate::{Diagnostic, Diagnostics, Loader, limits, syntax};
 
 /// The modules of `std`.
@@ -39,7 +40,7 @@ pub struct Module {
     /// The file named by `weights`, joined to this file's folder.
     pub weights: Option<String>,
     names: FxHashMap<(Namespace, Symbol), usize>,
-    imports: Vec<u32>,
+    imports: IndexSet<u32>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -87,6 +88,16 @@ impl Program {
 
     pub(crate) fn item(&self, id: ItemId) -> &Item {
         &self.modules[id.file as usize].items[id.index]
+    }
+
+    pub(crate) fn main_items(&self) -> impl Iterator<Item = ItemId> + use<> {
+        (0..self.modules[0].items.len()).map(|index| ItemId { file: 0, index })
+    }
+
+    /// Those of the main file, then of its imports.
+    pub(crate) fn declared_dims(&self) -> impl Iterator<Item = &Dim> {
+        let items = self.modules.iter().flat_map(|module| &module.items);
+        items.filter_map(|item| if let Item::Dim(dim) = item { Some(dim) } else { None })
     }
 
     pub(crate) fn main_pipelines(&self) -> impl Iterator<Item = &Task> {
@@ -200,22 +211,18 @@ impl Loading<'_> {
         if let (true, Some(at)) = (self.open.len() > limits::NESTING, at) {
             return Err(limits::passed(at, "imports nest too deeply", limits::NESTING).into());
         }
-        let (source, folder) = match &origin {
+        let (name, bytes, folder) = match &origin {
             Origin::File(path) => {
                 let name = path.display().to_string();
-                let bytes = self
-                    .loader
-                    .read(path)
-                    .map_err(|error| Diagnostic::error(at, format!("cannot read {name}: {error}")))?;
-                (syntax::decode(name, &bytes)?, path.parent())
+                let unreadable = |error| Diagnostic::error(at, format!("cannot read {name}: {error}"));
+                let bytes = self.loader.read(path).map_err(unreadable)?;
+                (name, bytes, path.parent())
             }
-            &Origin::Std(index) => {
-                (syntax::decode(format!("std.{}", STD[index].0), STD[index].1.as_bytes())?, None)
-            }
+            &Origin::Std(index) => (format!("std.{}", STD[index].0), STD[index].1.into(), None),
         };
         let file = self.program.sources.len() as u32;
-        let items = syntax::parse(&mut self.program.ast, &source.text, file)
-            .map_err(|errors| self.errors.extend(errors));
+        let (source, items) = syntax::read(&mut self.program.ast, name, &bytes, file);
+        let items = items.map_err(|errors| self.errors.extend(errors));
         self.loaded.insert(key, file);
         self.program.sources.push(source);
         self.program.modules.push(Module { is_std: matches!(origin, Origin::Std(_)), ..Module::default() });
@@ -230,6 +237,9 @@ impl Loading<'_> {
     fn declare(&mut self, file: usize, items: Vec<Item>, folder: &Path) {
         let mut module = Module { is_std: self.program.modules[file].is_std, ..Module::default() };
         for (index, item) in items.iter().enumerate() {
+            if self.errors.len() >= limits::ERRORS {
+                break;
+            }
             let import = match item {
                 Item::ImportFile(path) => self.import(Origin::File(folder.join(&path.text)), Some(path.span)),
                 Item::ImportStd(name) => self.import_std(*name, module.is_std),
@@ -241,13 +251,10 @@ impl Loading<'_> {
                 }
                 _ => None,
             };
-            if let Some(import) = import.filter(|import| !module.imports.contains(import)) {
-                module.imports.push(import);
-            }
+            module.imports.extend(import);
             if let Some((space, name)) = declared(item)
                 && let Some((_, first)) =
                     module.names.insert((space, name.symbol), index).and_then(|at| declared(&items[at]))
-                && self.errors.len() < limits::ERRORS
             {
                 let message = format!("`{}` is defined twice", &self.program.ast[name]);
                 self.errors

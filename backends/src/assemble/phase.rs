@@ -5,7 +5,7 @@ use std::hash::Hash;
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 use tegula_ir::attrs::Chunking;
-use tegula_ir::graph::{Graph, Span};
+use tegula_ir::graph::Graph;
 use tegula_ir::kernel::Kernels;
 use tegula_ir::machine::Machine;
 use tegula_ir::schedule::{Action, Block, Call, Code, Loop, Operand, Step, View};
@@ -152,7 +152,7 @@ impl<'a> Assembler<'a> {
             })),
             Action::Call(call) => self.call(id, call),
             Action::Assert { condition, message } => {
-                let message = format!("{}assertion failed: {message}", place(self.graph, step.span));
+                let message = format!("{}: assertion failed: {message}", self.graph.place(step.span));
                 let message = intern(&mut self.tables.messages, message);
                 plan::Action::Assert { condition: self.view(condition), message }
             }
@@ -224,13 +224,4 @@ impl<'a> Assembler<'a> {
     fn size(&mut self, size: &Size) -> plan::SizeId {
         intern(&mut self.tables.sizes, signature::size(size))
     }
-}
-
-/// `FILE:LINE:COLUMN: `, or nothing for a graph that has no source.
-fn place(graph: &Graph, span: Span) -> String {
-    let Some(source) = graph.sources.get(span.file as usize) else { return String::new() };
-    let before = &source.text[..span.start as usize];
-    let line = 1 + before.matches(['\n', '\r']).count() - before.matches("\r\n").count();
-    let column = 1 + before.chars().rev().take_while(|c| !['\n', '\r', '\u{feff}'].contains(c)).count();
-    format!("{}:{line}:{column}: ", source.name)
 }

@@ -56,8 +56,9 @@ pub enum Obstacle {
 
 /// Gives the nodes that compute the gradients, to follow the last of `bodies`, and their values.
 ///
-/// `bodies` are the nodes so far of each body around the `grad`, outermost first. They are rewritten to
-/// store more, and still give every value that they gave.
+/// `bodies` are the last nodes of each body around the `grad`, outermost first: all that follow a
+/// differentiated value, or an unbounded one that they read. They are rewritten to store more, and still
+/// give every value that they gave.
 pub fn differentiate(
     graph: &mut Graph,
     bodies: &mut [Vec<Node>],

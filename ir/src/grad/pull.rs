@@ -59,8 +59,9 @@ impl Backward<'_> {
         let (mut ends, masks) = self.chain(site, is_masked)?;
         if !is_inner && masks.len() > 1 {
             let (roots, is_long) = (ends.roots().to_vec(), ends.func().len() > MOST_REPEATED);
-            let cotangents: Vec<ExprId> = Seed::all(&ends).map(|end| end.cotangent).collect();
-            let is_shared = |e: ExprId| cotangents.iter().filter(|&&other| other == e).count() > 1;
+            let mut uses = vec![0; ends.func().len()];
+            Seed::all(&ends).for_each(|end| uses[end.cotangent.index()] += 1);
+            let is_shared = |e: ExprId| uses[e.index()] > 1;
             ends = self.emit.store(ends, |at| at > 0 && at % 3 == 0 && (is_long || is_shared(roots[at])));
         }
         for (end, is_masked) in Seed::all(&ends).zip(masks) {

@@ -274,8 +274,10 @@ impl<'a> Backward<'a> {
         reader.nodes.iter().for_each(|node| node.for_each_use(&mut |value| _ = used.insert(value)));
         let backward = std::mem::replace(&mut self.emit.attrs, attrs.clone());
         let mut exported = FxHashMap::default();
+        let given: FxHashMap<ValueId, usize> =
+            forward[side].results.iter().enumerate().rev().map(|(at, &result)| (result, at)).collect();
         for value in used.into_iter().filter(|value| inner.contains(value)) {
-            let at = forward[side].results.iter().position(|&result| result == value).unwrap_or_else(|| {
+            let at = given.get(&value).copied().unwrap_or_else(|| {
                 let described = self.emit.graph.values[value].clone();
                 self.emit.name = described.name;
                 forward[side].results.push(value);

@@ -1,6 +1,7 @@
 //! What a program computes. Values are tensors, and none is ever overwritten.
 
 mod print;
+mod source;
 mod verify;
 
 use std::sync::Arc;
@@ -14,25 +15,11 @@ use crate::scalar::{BinOp, Elem};
 use crate::size::{DimId, Dims, Size};
 use crate::tensor::Tensor;
 pub use print::FuncText;
+pub use source::{SourceFile, Span};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ValueId(u32);
 entity_impl!(ValueId, "v");
-
-/// A range of bytes in one of [`Graph::sources`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Span {
-    pub file: u32,
-    pub start: u32,
-    pub end: u32,
-}
-
-#[derive(Clone, Debug)]
-pub struct SourceFile {
-    /// The path, as messages show it.
-    pub name: String,
-    pub text: Arc<str>,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Type {

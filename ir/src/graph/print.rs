@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter, Write};
 use cranelift_entity::EntityRef;
 use rustc_hash::FxHashMap;
 
-use super::{Body, Graph, Layout, Node, Op, Source, Span, Type, ValueId};
+use super::{Body, Graph, Layout, Node, Op, Source, Type, ValueId};
 use crate::attrs::{Attrs, Side, Sweep};
 use crate::expr::{Binder, Expr, ExprId, Func};
 use crate::scalar::{Elem, UnOp};
@@ -123,15 +123,6 @@ impl Type {
             [] => self.elem.to_string(),
             shape => format!("{}[{}]", self.elem, list(shape.iter().enumerate().map(extent))),
         }
-    }
-}
-
-impl Graph {
-    /// The file and the line, counted from 1, where a span starts.
-    pub fn locate(&self, span: Span) -> (&str, usize) {
-        let Some(source) = self.sources.get(span.file as usize) else { return (&self.name, 1) };
-        let before = source.text.get(..span.start as usize).unwrap_or_default();
-        (&source.name, 1 + before.matches(['\n', '\r']).count() - before.matches("\r\n").count())
     }
 }
 

@@ -8,6 +8,7 @@ use super::frame::Held;
 use super::liveness::{Step, Steps};
 use super::{Error, Sources, Task};
 use crate::graph::{Collective, Extern, Graph, Op, Repeat, Source, ValueId};
+use crate::rewrite::deep;
 use crate::scalar::{Elem, Scalar};
 use crate::tensor::Tensor;
 
@@ -46,7 +47,7 @@ impl<'r, 'a> Run<'r, 'a> {
             let inputs = self.read(&step.node.inputs)?;
             self.release(&step.before);
             self.spend(1)?;
-            let outputs = self.node(step, inputs)?;
+            let outputs = deep(|| self.node(step, inputs))?;
             self.live.extend(step.node.outputs.iter().copied().zip(outputs));
             self.release(&step.after);
         }
@@ -87,8 +88,7 @@ impl<'r, 'a> Run<'r, 'a> {
             &Op::Collective(kind) => self.alone(step, kind, inputs),
             Op::Assert(_) if scalar(&inputs[0])?.bits != 0 => Ok(Vec::new()),
             Op::Assert(text) => {
-                let (file, line) = self.graph.locate(step.node.span);
-                Err(Error::Assert { text: text.clone(), file: file.into(), line })
+                Err(Error::Assert { text: text.clone(), place: self.graph.place(step.node.span) })
             }
         }
     }
@@ -102,9 +102,8 @@ impl<'r, 'a> Run<'r, 'a> {
             Collective::Gather => match self.graph.values[step.node.outputs[0]].ty.shape[0].constant {
                 1 => self.reshape(step.node, inputs),
                 ranks => {
-                    let (file, line) = self.graph.locate(step.node.span);
                     let text = format!("this `allgather` is for {ranks} ranks, but there is 1");
-                    Err(Error::Assert { text, file: file.into(), line })
+                    Err(Error::Assert { text, place: self.graph.place(step.node.span) })
                 }
             },
         }

@@ -7,6 +7,7 @@ use rustc_hash::FxHashSet;
 
 use super::tape::Tape;
 use crate::graph::{Body, Node, Op, ValueId};
+use crate::rewrite::deep;
 
 /// A body, ready to run.
 pub struct Steps<'a> {
@@ -39,7 +40,8 @@ impl<'a> Steps<'a> {
         let mut unread: FxHashSet<_> =
             nodes.iter().flat_map(|node| &node.outputs).chain(given).copied().collect();
         let last = results.iter().copied().filter(|value| unread.remove(value)).collect();
-        let mut steps: Vec<_> = nodes.iter().rev().map(|node| Step::new(node, &mut unread)).collect();
+        let mut steps: Vec<_> =
+            nodes.iter().rev().map(|node| deep(|| Step::new(node, &mut unread))).collect();
         steps.reverse();
         Steps { steps, results, unused: unread.into_iter().collect(), last }
     }

@@ -26,8 +26,8 @@ pub enum Error {
     /// An input, weight or state does not have its declared type.
     #[error("{0}")]
     Argument(String),
-    #[error("{file}:{line}: assertion failed: {text}")]
-    Assert { text: String, file: String, line: usize },
+    #[error("{place}: assertion failed: {text}")]
+    Assert { text: String, place: String },
     #[error("extern task `{task}` has no body, and nothing was supplied for it")]
     NotSupplied { task: String },
     #[error("extern task `{task}` failed: {message}")]

@@ -127,7 +127,7 @@ impl Run<'_, '_> {
             }
         };
         // Writes wait until the frame, which reads the target as it was, has let go of it. Only when
-        // they outnumber its elements is it cheaper to copy it.
+        // they would take more memory than it does is it cheaper to copy it.
         let mut writes = Vec::new();
         self.visit(step.node, &mut frame, (&extents, &order), false, |frame, _| {
             let at = scatter.index.iter().zip(&target.shape).try_fold(0, |at: usize, (&e, &extent)| {
@@ -135,7 +135,7 @@ impl Run<'_, '_> {
                 at.checked_mul(extent)?.checked_add(index)
             });
             writes.extend(at.map(|at| (at, frame.value(scatter.value))));
-            if writes.len() > target.len() {
+            if size_of_val(&writes[..]) > target.bytes.len() {
                 write(&mut target, &mut writes);
             }
         })?;

@@ -7,6 +7,7 @@ use cranelift_entity::EntityRef;
 use smallvec::SmallVec;
 
 use crate::expr::{Binder, Carried, Expr, ExprId, Func, VarId};
+use crate::rewrite::deep;
 use crate::scalar::{BinOp, Elem, Mode, Reducer, Scalar, UnOp};
 use crate::size::DimId;
 
@@ -173,7 +174,7 @@ impl Tape {
         let (at, var) = (self.code.len(), binder.var.index());
         let (start, end) = (binder.start.index(), binder.end.index());
         self.code.push(Instr::Enter { counter: self.vars[var], start, end, exit: 0 });
-        self.scope(func, scopes, scopes.of_var[var]);
+        deep(|| self.scope(func, scopes, scopes.of_var[var]));
         at
     }
 

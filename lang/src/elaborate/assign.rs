@@ -84,7 +84,7 @@ impl Elaborator<'_> {
             )?;
             val = self.settle(result, None)?;
         }
-        self.slots[slot] = Binding::Element { val, mutable: true };
+        self.set_element(slot, val);
         Ok(())
     }
 
@@ -98,7 +98,7 @@ impl Elaborator<'_> {
             Some(binders) => self.writes_by_element(like, assign, binders)?,
             None => {
                 self.check_subscript_count(assign.target, like, assign.subscripts.len(), assign.target.span)?;
-                let mut index =
+                let (mut index, _) =
                     self.subscripts(assign.target, like, &assign.subscripts, Some(Access::Write))?;
                 let extents = ty.shape[index.len()..].to_vec();
                 let value = self.typed(assign.value, ty.elem)?;
@@ -134,7 +134,7 @@ impl Elaborator<'_> {
             this.check_subscript_count(assign.target, like, assign.subscripts.len(), assign.target.span)?;
             let index = this.subscripts(assign.target, like, &assign.subscripts, Some(Access::Write));
             let value = this.typed(assign.value, elem)?;
-            Ok((index?, Val { stored: None, ..value }))
+            Ok((index?.0, Val { stored: None, ..value }))
         })?;
         let (mut axes, mut extents) = (Vec::new(), Vec::new());
         for binder in self.all(vars, Self::bounded)? {

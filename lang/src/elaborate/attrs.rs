@@ -22,8 +22,12 @@ const KNOWN: [(&str, &str); 8] = [
 
 const MAX_REDUNDANCY: i64 = 9;
 
+pub fn attribute_names() -> [&'static str; KNOWN.len()] {
+    KNOWN.map(|known| known.0)
+}
+
 pub fn unknown_attribute(ast: &Ast, attr: &Attr) -> Option<Diagnostic> {
-    let (name, known) = (&ast[attr.name], KNOWN.map(|known| known.0));
+    let (name, known) = (&ast[attr.name], attribute_names());
     (!known.contains(&name)).then(|| {
         Diagnostic::error(attr.name.span, format!("unknown attribute `@{name}`"))
             .suggest(name, known)

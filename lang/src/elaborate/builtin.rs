@@ -1,23 +1,24 @@
 //! The built-in functions and literals.
 
 use tegula_ir::graph::{Collective, Span};
-use tegula_ir::scalar::{BinOp, UnOp};
+use tegula_ir::scalar::{BinOp, Reducer, UnOp};
 
 use super::operand::Operand;
 use super::primitive::Primitive;
 use super::{Elaborator, Fallible};
 use crate::Diagnostic;
 use crate::program::Namespace;
-use crate::syntax::ast::{ExprId, ExprKind, Float, Name, REDUCERS};
+use crate::syntax::ast::{ExprId, ExprKind, Float, Name};
 
 const BINARY: [BinOp; 5] = [BinOp::Min, BinOp::Max, BinOp::MulHi, BinOp::Pow, BinOp::Atan2];
 
+pub const LITERALS: [(&str, Float); 2] = [
+    ("PI", Float { single: std::f32::consts::PI, double: std::f64::consts::PI }),
+    ("INF", Float { single: f32::INFINITY, double: f64::INFINITY }),
+];
+
 pub fn literal(name: &str) -> Option<Float> {
-    match name {
-        "PI" => Some(Float { single: std::f32::consts::PI, double: std::f64::consts::PI }),
-        "INF" => Some(Float { single: f32::INFINITY, double: f64::INFINITY }),
-        _ => None,
-    }
+    LITERALS.iter().find(|literal| literal.0 == name).map(|literal| literal.1)
 }
 
 /// Each function of elements: its name, its number of arguments and its operation.
@@ -39,7 +40,7 @@ pub fn names<'a>() -> impl Iterator<Item = &'a str> {
 impl Elaborator<'_> {
     pub(super) fn call_builtin(&mut self, name: Name, args: &[ExprId], span: Span) -> Fallible<Operand> {
         let text = &self.ast[name];
-        let is_reducer = REDUCERS.iter().any(|reducer| reducer.0 == text);
+        let is_reducer = Reducer::ALL.iter().any(|reducer| reducer.name() == text);
         let reduction_hint = || format!("a reduction names its binders, as in `{text}[i](x[i])`");
         match elementwise().find(|function| function.0 == text) {
             Some(_) if is_reducer && args.len() == 1 => self.fail(
@@ -53,7 +54,7 @@ impl Elaborator<'_> {
             None if text == "reshape" => self.call_reshape(args, span),
             None if text == "stop_grad" => self.call_stop_grad(args, span),
             None if let Some(kind) = Collective::ALL.into_iter().find(|kind| kind.name() == text) => {
-                self.call_collective(kind, args, span).map(Operand::Typed)
+                self.call_collective(kind, args, span)
             }
             None => {
                 let error = self.program.unknown(Namespace::Callables, name, names());

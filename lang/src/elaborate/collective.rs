@@ -5,20 +5,26 @@ use tegula_ir::scalar::Elem;
 
 use super::builder::Stored;
 use super::draft::{batch_axes, trailing_axes};
-use super::operand::{Origin, Val};
+use super::operand::{Operand, Origin, Val};
+use super::primitive::Primitive;
 use super::{Elaborator, Fallible};
 use crate::Diagnostic;
 use crate::syntax::ast::ExprId;
 
 impl Elaborator<'_> {
-    pub(super) fn call_collective(&mut self, kind: Collective, args: &[ExprId], span: Span) -> Fallible<Val> {
+    pub(super) fn call_collective(
+        &mut self,
+        kind: Collective,
+        args: &[ExprId],
+        span: Span,
+    ) -> Fallible<Operand> {
         let name = kind.name();
         self.check_arity(name, [1, 2, 0, 0][kind as usize], args.len(), span)?;
         if self.builder.is_constant {
             return self.error(span, format!("a constant cannot use `{name}`, which is known only in a run"));
         } else if matches!(kind, Collective::Rank | Collective::Ranks) {
             let value = self.process_number(kind, span);
-            return Ok(self.read(value, Origin::DATA));
+            return Ok(Operand::Typed(self.read(value, Origin::DATA)));
         }
         self.check_whole(&format!("`{name}`"), span)?;
         if self.builder.extern_bodies > 0 {
@@ -26,20 +32,24 @@ impl Elaborator<'_> {
                 Diagnostic::error(span, format!("`{name}` cannot stand in the body of an extern task"));
             return self.fail(error.hint("such a body may run on some ranks and not on others"));
         }
-        let val = self.val(args[0])?;
-        let elem = self.elem(&val);
-        let Stored { id: part, batch } = self.store(&val)?;
-        let mut ty = self.builder.graph.values[part].ty.clone();
-        if kind == Collective::Gather {
-            let (count, at) = (self.constant_int(args[1], "the number of ranks")?, self.ast[args[1]].span);
-            if count < 1 {
-                return self.error(at, format!("there is at least 1 rank, but this is {count}"));
-            }
-            ty.shape.insert(0, count.into());
-        } else if elem == Elem::Bool {
-            let error = Diagnostic::error(span, "`allreduce` is not defined for `bool`");
-            return self.fail(error.hint("`bool` has no order or arithmetic: convert it, as in `i32(...)`"));
+        let part = self.operand(args[0])?;
+        if kind == Collective::Reduce {
+            return self.apply(Primitive::AllReduce, name, vec![part], span);
         }
+        match self.constant_int(args[1], "the number of ranks")? {
+            ranks @ 1.. => self.apply(Primitive::AllGather(ranks), name, vec![part], span),
+            ranks => {
+                self.error(self.ast[args[1]].span, format!("there is at least 1 rank, but this is {ranks}"))
+            }
+        }
+    }
+
+    /// The sum of every rank's `val` or, given the number of `ranks`, their stack.
+    pub(super) fn collective(&mut self, val: &Val, ranks: Option<i64>, span: Span) -> Fallible<Val> {
+        let kind = if ranks.is_some() { Collective::Gather } else { Collective::Reduce };
+        let Stored { id: part, batch } = self.store(val)?;
+        let mut ty = self.builder.graph.values[part].ty.clone();
+        ty.shape.splice(..0, ranks.map(Into::into));
         let id = self.view(Op::Collective(kind), vec![part], ty.clone(), span)?;
         self.builder.info[id].is_data = true;
         if kind == Collective::Reduce || batch == 0 {

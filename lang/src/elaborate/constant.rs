@@ -100,7 +100,7 @@ impl Elaborator<'_> {
                     self.builder.constant(self.ast.text(name.symbol).clone(), table.clone(), name.span)
                 });
                 self.builder.consts.insert(id, value);
-                Ok(Binding::Table(value.into()))
+                Ok(Binding::Table(value.into(), Origin::TABLE))
             }
         }
     }
@@ -111,7 +111,9 @@ impl Elaborator<'_> {
         let builder = Box::new(replace(&mut self.builder, Builder::new(true)));
         let outer = (take(&mut self.calls), take(&mut self.attrs), take(&mut self.spent.operator_depth));
         let name = self.ast.text(item.symbol).clone();
-        let result = self.within(self.item_frame(), |this| this.drafted(name, item.span, inner));
+        let result = self.within(self.item_frame(), |this| {
+            this.called(item, None, |this| this.drafted(name, item.span, inner))
+        });
         self.builder = *builder;
         (self.calls, self.attrs, self.spent.operator_depth) = outer;
         result
@@ -119,7 +121,7 @@ impl Elaborator<'_> {
 
     fn dim(&mut self, dim: &Dim) -> Fallible<Global> {
         let name = &self.ast[dim.name];
-        let size = match (self.chosen_dims.get(&dim.name.symbol), dim.value, self.missing_dims) {
+        let size = match (self.chosen_dims.get(&dim.name.span), dim.value, self.missing_dims) {
             (_, _, MissingDims::All) | (None, None, MissingDims::Skip) => return Err(Reported),
             (Some(&chosen), ..) => Size::from(chosen),
             (None, Some(bound), _) if dim.per_run => {
@@ -145,7 +147,7 @@ impl Elaborator<'_> {
             val = self.broadcast_to(val, &ty.shape, span)?;
         }
         self.prove(0)?;
-        let origin = Origin { data: false, ..val.origin };
+        let origin = Origin { overflow: val.origin.overflow, ..Origin::default() };
         if let (Some(value), true) = (self.as_constant(&val), self.builder.bodies[0].nodes.is_empty()) {
             return Ok(Global::Scalar(Binding::Constant(value, origin)));
         }
@@ -203,7 +205,7 @@ impl Elaborator<'_> {
         }
     }
 
-    /// Computes the results of a fn whose arguments are constants, unless they use a per-run dim.
+    /// Computes the results of a fn whose arguments are constants, unless they use a per-run dim or a rank.
     pub(super) fn fold(&mut self, results: &mut [Val], span: Span) -> Fallible<()> {
         let terms: Vec<_> = results.iter().map(|result| result.term).collect();
         if terms.iter().all(|&term| self.draft.func.as_const(term).is_some())
@@ -212,6 +214,9 @@ impl Elaborator<'_> {
             return Ok(());
         }
         let cut = self.draft.cut(&self.builder.graph, &[], None, &terms);
+        if cut.inputs.iter().any(|&input| self.builder.as_constant(input).is_none()) {
+            return Ok(());
+        }
         let mut graph = Graph::default();
         let inputs = cut
             .inputs

@@ -1,23 +1,23 @@
-//! `when`, `for` and `repeat`, in tasks and per element.
+//! `for`, and `when` and `repeat` where they shape the graph.
 
 use std::collections::BTreeSet;
 
 use tegula_ir::bounds::Interval;
-use tegula_ir::expr::{Carried, Expr, Loop};
 use tegula_ir::graph::{Op, Repeat, Span, ValueId};
-use tegula_ir::scalar::{BinOp, Elem, Scalar};
+use tegula_ir::scalar::Elem;
 
 use super::builder::{Info, OpenBody, Stored};
 use super::operand::{Origin, Val};
 use super::proof::{Claim, Prover};
 use super::scope::{Binding, Frame};
+use super::variable::Edit;
 use super::{Elaborator, Fallible, Work};
 use crate::syntax::ast::{Binder, ExprId, StmtId, StmtKind};
 use crate::{Diagnostic, limits};
 
 impl Elaborator<'_> {
     /// The slots of the variables that these statements may assign.
-    fn assigned(&self, bodies: &[&[StmtId]]) -> BTreeSet<usize> {
+    pub(super) fn assigned(&self, bodies: &[&[StmtId]]) -> BTreeSet<usize> {
         let (mut slots, mut pending) = (BTreeSet::new(), bodies.concat());
         while let Some(stmt) = pending.pop() {
             match &self.ast[stmt].kind {
@@ -33,17 +33,6 @@ impl Elaborator<'_> {
     fn assigned_variables(&self, bodies: &[&[StmtId]]) -> Vec<usize> {
         let variable = |slot| if let Binding::Variable(at) = self.slots[slot] { Some(at) } else { None };
         self.assigned(bodies).into_iter().filter_map(variable).collect()
-    }
-
-    fn element(&self, slot: usize) -> Val {
-        match &self.slots[slot] {
-            Binding::Element { val, .. } => val.clone(),
-            _ => unreachable!("per-element code can assign only its own variables"),
-        }
-    }
-
-    fn set_element(&mut self, slot: usize, term: tegula_ir::expr::ExprId) {
-        self.slots[slot] = Binding::Element { val: Val::scalar(term, Origin::DATA), mutable: true };
     }
 
     /// Runs `inner` with nodes going to `body`.
@@ -98,33 +87,37 @@ impl Elaborator<'_> {
     pub(super) fn when(&mut self, condition: ExprId, branches: [&[StmtId]; 2], span: Span) -> Fallible<()> {
         let condition_span = self.ast[condition].span;
         let condition = self.scalar(condition, Elem::Bool)?;
-        if let Some(holds) = self.as_constant(&condition) {
-            let taken = branches[usize::from(holds.bits == 0)];
+        if let Some(holds) = self.decided(&condition) {
+            let taken = branches[usize::from(!holds)];
             return self.within(Frame { may_recurse: true, ..self.nested() }, |this| this.statements(taken));
         } else if self.frame.per_element {
-            return self.deeper(1, span, |this| this.when_per_element(&condition, branches));
+            return self.deeper(1, span, |this| this.when_per_element(&condition, branches, span));
         }
         let condition = self.decider(&condition, "a `when`", condition_span)?;
         let assigned = self.assigned_variables(&branches);
-        let before: Vec<_> = assigned.iter().map(|&at| self.variables[at].clone()).collect();
         let mut ends = self.all(branches, |this, stmts| {
             let mut body = OpenBody::default();
-            let result = this.in_body(&mut body, span, |this| this.body(stmts));
-            let restore =
-                |(&at, old): (&usize, _)| std::mem::replace(&mut this.variables[at], Clone::clone(old));
-            let after: Vec<_> = assigned.iter().zip(&before).map(restore).collect();
-            result.map(|()| (body, after, Vec::new()))
+            let (result, edits) =
+                this.tentatively(&assigned, |this| this.in_body(&mut body, span, |this| this.body(stmts)));
+            result.map(|()| (body, edits, Vec::new()))
         })?;
 
         let (batch, mut outputs) = (self.frame.batch, Vec::new());
         for (n, &at) in assigned.iter().enumerate() {
-            for place in before[n].changes([&ends[0].1[n], &ends[1].1[n]]) {
-                for (body, after, results) in &mut ends {
-                    results.push(self.in_body(body, span, |this| {
-                        let value = after[n].read(&mut this.builder, &place, span);
-                        Ok(this.spread(value, batch)?.id)
-                    })?);
-                }
+            let places = Edit::places([&ends[0].1[n], &ends[1].1[n]]);
+            for (body, edits, results) in &mut ends {
+                let (read, _) = self.tentatively(&[at], |this| {
+                    this.variables[at].redo(std::mem::take(&mut edits[n]));
+                    this.in_body(body, span, |this| {
+                        this.all(&places, |this, place| {
+                            let value = this.variables[at].read(&mut this.builder, place, span);
+                            Ok(this.spread(value, batch)?.id)
+                        })
+                    })
+                });
+                results.extend(read?);
+            }
+            for place in places {
                 let output = self.like(ends[0].2[outputs.len()], at, span);
                 self.variables[at].write(&place, Stored { id: output, batch });
                 outputs.push(output);
@@ -136,27 +129,21 @@ impl Elaborator<'_> {
         Ok(())
     }
 
+    /// Runs `inner` and then takes back what it did to these variables, which it gives for each.
+    fn tentatively<T>(
+        &mut self,
+        variables: &[usize],
+        inner: impl FnOnce(&mut Self) -> T,
+    ) -> (T, Vec<Vec<Edit>>) {
+        let marks: Vec<usize> = variables.iter().map(|&at| self.variables[at].mark()).collect();
+        let result = inner(self);
+        (result, variables.iter().zip(marks).map(|(&at, mark)| self.variables[at].undo(mark)).collect())
+    }
+
     /// A new value of the type of `value`, named after a variable.
     fn like(&mut self, value: ValueId, variable: usize, span: Span) -> ValueId {
         let graph = &mut self.builder.graph;
         graph.computed(self.variables[variable].name.clone(), graph.values[value].ty.clone(), span)
-    }
-
-    fn when_per_element(&mut self, condition: &Val, branches: [&[StmtId]; 2]) -> Fallible<()> {
-        let assigned = self.assigned(&branches);
-        let before: Vec<_> = assigned.iter().map(|&slot| self.slots[slot].clone()).collect();
-        let ends = self.all(branches.into_iter().zip([true, false]), |this, (stmts, holds)| {
-            let result = this.guarded(condition, holds, |this| this.body(stmts));
-            let after: Vec<_> = assigned.iter().map(|&slot| this.element(slot).term).collect();
-            assigned.iter().zip(&before).for_each(|(&slot, old)| this.slots[slot] = old.clone());
-            result.map(|()| after)
-        })?;
-        for ((&slot, &then), &otherwise) in assigned.iter().zip(&ends[0]).zip(&ends[1]) {
-            let merged =
-                if then == otherwise { then } else { self.select_term(condition.term, then, otherwise) };
-            self.set_element(slot, merged);
-        }
-        Ok(())
     }
 
     pub(super) fn repeat(
@@ -236,46 +223,5 @@ impl Elaborator<'_> {
             let condition = this.scalar(condition, Elem::Bool)?;
             this.decider(&condition, "a `while`", span)
         })
-    }
-
-    fn repeat_per_element(
-        &mut self,
-        counter: &Binder,
-        condition: Option<ExprId>,
-        stmts: &[StmtId],
-    ) -> Fallible<()> {
-        let assigned = self.assigned(&[stmts]);
-        let guard = self.draft.guard;
-        let result = self.under_binders(std::slice::from_ref(counter), Self::free_range, |this, _| {
-            this.draft.guard = None;
-            let mut carried = Vec::new();
-            for &slot in &assigned {
-                let init = this.element(slot);
-                let elem = this.elem(&init);
-                let var = this.draft.func.var(elem);
-                let now = this.draft.var(var);
-                this.set_element(slot, now);
-                carried.push(Carried { var, init: init.term, next: now });
-            }
-            let condition = condition.map(|condition| this.scalar(condition, Elem::Bool)).transpose();
-            this.body(stmts)?;
-            carried
-                .iter_mut()
-                .zip(&assigned)
-                .for_each(|(carried, &slot)| carried.next = this.element(slot).term);
-            Ok((carried, condition?.map(|condition| condition.term)))
-        });
-        self.draft.guard = guard;
-        let (vars, (carried, condition)) = result?;
-        let proceed =
-            guard.into_iter().chain(condition).reduce(|guard, own| self.binary_term(BinOp::And, guard, own));
-        let proceed = proceed.unwrap_or_else(|| self.draft.func.add(Expr::Const(Scalar::bool(true))));
-        let counter = self.bounded(vars[0])?;
-        let rounds = self.draft.func.add(Expr::Loop(Box::new(Loop { counter, carried, proceed })));
-        for (n, &slot) in assigned.iter().enumerate() {
-            let last = self.draft.func.add(Expr::Pick(rounds, n as u32));
-            self.set_element(slot, last);
-        }
-        Ok(())
     }
 }

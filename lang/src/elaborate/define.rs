@@ -138,7 +138,7 @@ impl Elaborator<'_> {
             self.variables.push(Variable::new(self.ast.text(name.symbol).clone(), stored));
             Binding::Variable(self.variables.len() - 1)
         } else if is_table {
-            Binding::Table(stored)
+            Binding::Table(stored, Origin::DATA)
         } else {
             Binding::Tensor(stored, origin)
         };
@@ -173,10 +173,9 @@ impl Elaborator<'_> {
 
         let declared_shape = declared.map(|ty| ty.shape).filter(|shape| !shape.is_empty());
         let result_shape = || {
-            let results = self.calls.last().filter(|_| self.frame.outermost)?.results.iter();
-            let mut named =
-                results.filter(|result| definition.names.iter().any(|name| name.symbol == result.0));
-            named.find(|result| result.1.shape.len() == axes.len()).map(|result| result.1.shape.clone())
+            let results = &self.calls.last().filter(|_| self.frame.outermost)?.results;
+            let mut named = definition.names.iter().filter_map(|name| results.get(&name.symbol));
+            named.find(|ty| ty.shape.len() == axes.len()).map(|ty| ty.shape.clone())
         };
         let fallback = declared_shape.clone().or_else(result_shape).unwrap_or_default();
         for (&axis, extent) in axes.iter().rev().zip(fallback.iter().rev()) {

@@ -10,8 +10,11 @@ use super::operand::{self, Operand, Origin, Untyped, Val};
 use super::primitive::Primitive;
 use super::scope::{Binding, Frame};
 use super::{Elaborator, Fallible, Reported, Work, counted};
-use crate::syntax::ast::{Binder, ExprId, ExprKind, Float, Name, Operator, REDUCERS};
+use crate::syntax::ast::{Binder, ExprId, ExprKind, Float, Name, Operator};
 use crate::{Diagnostic, limits};
+
+/// A long list of names is work too, though no name is an operation.
+const ARGUMENTS_PER_OPERATION: usize = 16;
 
 /// What an expression gives: one value, a tuple, or the results of a task.
 pub type Operands = SmallVec<[Operand; 1]>;
@@ -26,7 +29,8 @@ impl Elaborator<'_> {
             | ExprKind::Bool(_)
             | ExprKind::Name(_)
             | ExprKind::Paren(_) => 0,
-            ExprKind::List(items) => items.len(),
+            ExprKind::List(items) | ExprKind::Tuple(items) => items.len(),
+            ExprKind::Call(_, args) => 1 + args.len() / ARGUMENTS_PER_OPERATION,
             _ => 1,
         };
         self.spend(Work::Operations, operations, span)?;
@@ -34,7 +38,8 @@ impl Elaborator<'_> {
             ast[e].kind,
             ExprKind::Binary(..) | ExprKind::Neg(_) | ExprKind::Not(_) | ExprKind::If(..)
         );
-        self.deeper(usize::from(is_operator), span, |this| match &ast[e].kind {
+        let deferred = self.draft.deferred.len();
+        let operands = self.deeper(usize::from(is_operator), span, |this| match &ast[e].kind {
             &ExprKind::Paren(inner) => this.operands(inner),
             ExprKind::Tuple(items) if items.is_empty() => this.error(span, "expected a value, found `()`"),
             ExprKind::Tuple(items) => this.each_operand(items).map(Operands::from_vec),
@@ -47,7 +52,11 @@ impl Elaborator<'_> {
             &ExprKind::If(condition, then, otherwise) => this.choice(condition, then, otherwise, span),
             ExprKind::Call(name, args) => this.call(*name, args, span),
             _ => Ok(smallvec![this.single(e)?]),
-        })
+        })?;
+        if operands.iter().all(|operand| matches!(operand, Operand::Typed(_))) {
+            self.draft.deferred.truncate(deferred);
+        }
+        Ok(operands)
     }
 
     /// Runs `inner` under `operators` more operators.
@@ -203,11 +212,13 @@ impl Elaborator<'_> {
             Binding::Constant(value, origin) => self.constant_val(value, origin),
             Binding::Size(size) => Val::scalar(self.draft.func.size(&size), Origin::default()),
             Binding::Binder(var) => Val::scalar(self.draft.var(var), Origin::default()),
-            Binding::Element { val, mutable } => {
-                Val { origin: Origin { data: val.origin.data || mutable, ..val.origin }, ..val }
+            Binding::Element { val, mutable: false } => val,
+            Binding::Element { val, mutable: true } => {
+                Val { origin: Origin { overflow: val.origin.overflow, ..Origin::DATA }, ..val }
             }
-            Binding::Tensor(stored, origin) => self.whole(name, stored, origin)?,
-            Binding::Table(stored) => self.whole(name, stored, Origin::DATA)?,
+            Binding::Tensor(stored, origin) | Binding::Table(stored, origin) => {
+                self.whole(name, stored, origin)?
+            }
             Binding::Variable(at) => {
                 let stored = self.variables[at].read(&mut self.builder, &[], span);
                 self.whole(name, stored, Origin::DATA)?
@@ -327,7 +338,7 @@ impl Elaborator<'_> {
     }
 
     fn reduction(&mut self, op: Reducer, binders: &[Binder], term: ExprId, span: Span) -> Fallible<Operand> {
-        let name = REDUCERS.iter().find(|reducer| reducer.1 == op).map_or("", |reducer| reducer.0);
+        let name = op.name();
         if binders.is_empty() {
             return self.error(span, format!("`{name}` needs a binder"));
         } else if binders.len() > 1 && matches!(op, Reducer::ArgMax | Reducer::ArgMin) {

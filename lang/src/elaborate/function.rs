@@ -67,7 +67,13 @@ impl Elaborator<'_> {
         site: Option<Span>,
         inner: impl FnOnce(&mut Self) -> T,
     ) -> T {
-        self.calls.push(Call { callee, site, number: 0, results: Vec::new(), states: Vec::new() });
+        self.calls.push(Call {
+            callee,
+            site,
+            number: 0,
+            results: Default::default(),
+            states: Default::default(),
+        });
         let result = inner(self);
         self.calls.pop();
         result
@@ -104,14 +110,16 @@ impl Elaborator<'_> {
                     _ => return this.fail(unknown_type(this.ast, name)),
                 },
             };
-            let val = this.expect(operand, elem, this.ast[arg].span)?;
+            let mut val = this.expect(operand, elem, this.ast[arg].span)?;
             if param.is_const {
                 if elem != Elem::I32 || !param.ty.axes.is_empty() {
                     return this.error(param.ty.span, "a `const` parameter has the type `i32`");
                 }
                 let what = format!("the argument for `{}`", &this.ast[param.name]);
+                // It may have wrapped, as a seed does, unless the callee makes a size of it.
+                let overflow = std::mem::take(&mut val.origin.overflow);
                 let value = this.known_int(&val, &what, this.ast[arg].span)?;
-                return Ok(Val::scalar(this.draft.func.int(value), Origin::default()));
+                return Ok(Val::scalar(this.draft.func.int(value), Origin { overflow, ..Origin::default() }));
             }
             Ok(val)
         })?;
@@ -144,6 +152,7 @@ impl Elaborator<'_> {
             self.arguments(function.name, &function.generics, &function.params, args, span)?;
         let shape = self.broadcast(&mut vals, span)?;
         let is_constant = vals.iter().all(|val| self.draft.func.as_const(val.term).is_some());
+        let variable = Origin::of(&vals).variable;
 
         // A call on constants is a constant, so it must not lean on the binders and conditions around it.
         let (around, obligations) = ((self.draft.innermost, self.draft.guard), self.draft.obligations.len());
@@ -162,13 +171,19 @@ impl Elaborator<'_> {
             })
         });
         (self.draft.innermost, self.draft.guard) = around;
-        Ok(results?
-            .into_iter()
-            .map(|val| Operand::Typed(Val { shape: shape.clone(), stored: None, ..val }))
-            .collect())
+        let result = |Val { term, origin, .. }| {
+            Operand::Typed(Val {
+                term,
+                shape: shape.clone(),
+                stored: None,
+                origin: Origin { variable, ..origin },
+            })
+        };
+        Ok(results?.into_iter().map(result).collect())
     }
 
     pub(super) fn function_body(&mut self, function: &Function, args: Vec<Val>) -> Fallible<Vec<Val>> {
+        self.expanded.insert(function.name.span);
         let mut types = function.params.iter().map(|param| &param.ty).chain(&function.results);
         if let Some(ty) = types.find(|ty| !ty.axes.is_empty()) {
             let error = Diagnostic::error(ty.span, "a `fn` takes and gives only scalars");
@@ -178,10 +193,8 @@ impl Elaborator<'_> {
         }
         let elems = self.all(&function.results, |this, ty| this.elem_named(ty.elem))?;
         for (param, val) in function.params.iter().zip(args) {
-            self.bind(
-                param.name,
-                Binding::Element { val: Val::scalar(val.term, val.origin), mutable: false },
-            );
+            let val = Val::scalar(val.term, Origin { variable: !param.is_const, ..val.origin });
+            self.bind(param.name, Binding::Element { val, mutable: false });
         }
         let results = self.operands(function.body)?;
         let span = match self.ast[function.body].kind {

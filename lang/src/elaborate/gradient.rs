@@ -5,14 +5,14 @@
 //! is bound or assigned: a reshape that changes nothing, which the finished graph no longer has.
 
 use cranelift_entity::EntityRef;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tegula_ir::bounds::Limits;
 use tegula_ir::expr::Expr;
 use tegula_ir::grad::{self, Activity, Obstacle, Request};
-use tegula_ir::graph::{Node, Op, Source, Span, ValueId};
+use tegula_ir::graph::{Node, Op, Span, ValueId};
 use tegula_ir::scalar::Elem;
 
-use super::builder::Stored;
+use super::builder::{Builder, Info, Stored};
 use super::expr::Operands;
 use super::operand::{Operand, Origin, Val};
 use super::scope::Binding;
@@ -21,7 +21,7 @@ use crate::Diagnostic;
 use crate::program::Program;
 use crate::syntax::ast::{ExprId, ExprKind, Item, Name, Symbol};
 
-/// Each name that a `grad` differentiates by, with the place of its task's name.
+/// Each name that a `grad` differentiates by, with the place of the name of its task or `const`.
 pub type Differentiated = FxHashSet<(Span, Symbol)>;
 
 /// A `grad` inside a `repeat` that has not ended yet.
@@ -35,17 +35,20 @@ pub struct Enclosed {
 pub fn differentiated(program: &Program) -> Differentiated {
     let (ast, mut found) = (&program.ast, Differentiated::default());
     let Some(grad) = ast.find("grad") else { return found };
+    let name = |item: &Item| match item {
+        Item::Task(task) | Item::Pipeline(task) => Some(task.name.span),
+        Item::Const(constant) => Some(constant.name.span),
+        _ => None,
+    };
+    let items: Vec<Span> = program.modules.iter().flat_map(|module| &module.items).filter_map(name).collect();
     for expr in ast.exprs.values() {
         let ExprKind::Call(callee, args) = &expr.kind else { continue };
-        if callee.symbol != grad {
-            continue;
+        if callee.symbol == grad {
+            let before =
+                items.partition_point(|item| (item.file, item.start) < (expr.span.file, expr.span.start));
+            let around = items[..before].last();
+            found.extend(args.iter().skip(1).filter_map(|&arg| Some((*around?, ast.lone_name(arg)?.symbol))));
         }
-        let tasks = program.modules[expr.span.file as usize].items.iter().filter_map(|item| match item {
-            Item::Task(task) | Item::Pipeline(task) => Some(task.name.span),
-            _ => None,
-        });
-        let around = tasks.take_while(|name| name.start < expr.span.start).last();
-        found.extend(args.iter().skip(1).filter_map(|&arg| Some((around?, ast.lone_name(arg)?.symbol))));
     }
     found
 }
@@ -161,24 +164,25 @@ impl Elaborator<'_> {
     ) -> Fallible<Vec<ValueId>> {
         let builder = &mut self.builder;
         let first_value = builder.graph.values.len();
-        let range =
-            |(id, value): (ValueId, &tegula_ir::graph::Value)| match (&builder.info[id].range, &value.source)
-            {
-                (Some(range), _) => {
-                    Some((id, Limits { min: self.dims.lower(&range.lo), max: self.dims.upper(&range.hi) }))
-                }
-                (_, Source::Constant(table)) => {
-                    let elements = table.iter().map_while(|element| element.as_int());
-                    Some((id, elements.map(Limits::exactly).reduce(Limits::union)?))
-                }
-                _ => None,
-            };
-        let ranges: rustc_hash::FxHashMap<_, _> = builder.graph.values.iter().filter_map(range).collect();
+        let starts = builder.bearing_on(with_respect_to);
+        let mut bodies: Vec<_> = builder
+            .bodies
+            .iter_mut()
+            .zip(&starts)
+            .map(|(body, &start)| body.nodes.split_off(start))
+            .collect();
+        let mut ranges = FxHashMap::default();
+        for node in bodies.iter().flatten() {
+            node.for_each_use(&mut |value| {
+                let range = builder.info[value].range.as_ref();
+                let limits = range
+                    .map(|range| Limits { min: self.dims.lower(&range.lo), max: self.dims.upper(&range.hi) });
+                ranges.extend(limits.or_else(|| builder.table_limits(value)).map(|limits| (value, limits)));
+            });
+        }
         let limits = |value| ranges.get(&value).copied();
         let request = Request { loss, with_respect_to, limits: &limits, attrs: &self.attrs, span };
 
-        let mut bodies: Vec<_> =
-            builder.bodies.iter_mut().map(|body| std::mem::take(&mut body.nodes)).collect();
         std::mem::swap(&mut builder.graph.dims, &mut self.dims);
         let outcome = grad::differentiate(&mut builder.graph, &mut bodies, &request);
         std::mem::swap(&mut builder.graph.dims, &mut self.dims);
@@ -215,14 +219,19 @@ impl Elaborator<'_> {
     /// that has just been added, on a value from before that.
     pub(super) fn check_rounds(&mut self, first: usize) -> Fallible<()> {
         let builder = &self.builder;
-        let nodes = || builder.bodies.iter().flat_map(|body| &body.nodes);
         let Some(Node { op: Op::Repeat(repeat), span, .. }) = builder.bodies[builder.level()].nodes.last()
         else {
             unreachable!("a `repeat` has just been added")
         };
         let crosses = |grad: &&Enclosed| {
             let older = grad.with_respect_to.iter().filter(|(_, level)| *level <= builder.level());
-            let active = Activity::of(&builder.graph, nodes(), &older.map(|pair| pair.0).collect::<Vec<_>>());
+            let older: Vec<ValueId> = older.map(|pair| pair.0).collect();
+            let nodes = builder
+                .bodies
+                .iter()
+                .zip(builder.bearing_on(&older))
+                .flat_map(|(body, start)| &body.nodes[start..]);
+            let active = Activity::of(&builder.graph, nodes, &older);
             let carried: Vec<ValueId> =
                 repeat.carried.iter().copied().filter(|&value| active.has(value)).collect();
             let inside = repeat.test.iter().chain([&repeat.body]).flat_map(|body| &body.nodes);
@@ -241,11 +250,38 @@ fn size(node: &Node) -> usize {
     node.op.func().map_or(1, |func| func.len()) + inner.sum::<usize>()
 }
 
-impl super::builder::Builder {
-    /// Takes the nodes of each open body again. Values from `first_value` on are new.
+impl Builder {
+    /// For each open body, the first node that a gradient by these values may pass through or rewrite.
+    /// Leaving the earlier ones alone keeps a long chain of `grad`s linear.
+    fn bearing_on(&self, values: &[ValueId]) -> Vec<usize> {
+        let mut starts: Vec<usize> = self.bodies.iter().map(|body| body.nodes.len()).collect();
+        let include = |starts: &mut [usize], value: ValueId| {
+            let Info { level, producer, .. } = self.info[value];
+            starts.get_mut(level).into_iter().for_each(|start| *start = producer.unwrap_or(0).min(*start));
+        };
+        values.iter().for_each(|&value| include(&mut starts, value));
+        if let Some(outermost) = values.iter().map(|&value| self.info[value].level).min() {
+            starts[outermost + 1..].fill(0);
+        }
+        for (level, body) in self.bodies.iter().enumerate().rev() {
+            for (at, node) in body.nodes.iter().enumerate().rev() {
+                if at < starts[level] {
+                    break;
+                }
+                node.for_each_use(&mut |used| {
+                    if self.graph.values[used].unbounded != 0 {
+                        include(&mut starts, used);
+                    }
+                });
+            }
+        }
+        starts
+    }
+
+    /// Adds nodes to the end of each open body again. Values from `first_value` on are new.
     fn put_back(&mut self, bodies: Vec<Vec<Node>>, first_value: usize) {
         for (level, nodes) in bodies.into_iter().enumerate() {
-            for (at, node) in nodes.iter().enumerate() {
+            for (node, at) in nodes.iter().zip(self.bodies[level].nodes.len()..) {
                 let mut is_data = false;
                 node.for_each_use(&mut |used| is_data |= self.info[used].is_data);
                 for &output in &node.outputs {
@@ -254,7 +290,7 @@ impl super::builder::Builder {
                     info.is_data |= is_data && output.index() >= first_value;
                 }
             }
-            self.bodies[level].nodes = nodes;
+            self.bodies[level].nodes.extend(nodes);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use tegula_ir::expr::{ExprId, VarId};
 use tegula_ir::graph::Span;
-use tegula_ir::scalar::{Elem, Mode};
+use tegula_ir::scalar::{Elem, Mode, Scalar};
 use tegula_ir::size::Size;
 
 use super::builder::Stored;
@@ -59,17 +59,17 @@ impl Elaborator<'_> {
         }
     }
 
-    /// The subscripts of a tensor. With an `access` they must be proved in range, and give bare binders
-    /// their extents.
+    /// The subscripts of a tensor, and what went into them. With an `access` they must be proved in range,
+    /// and give bare binders their extents.
     pub(super) fn subscripts(
         &mut self,
         name: Name,
         stored: Stored,
         subscripts: &[ast::ExprId],
         access: Option<Access>,
-    ) -> Fallible<Vec<ExprId>> {
+    ) -> Fallible<(Vec<ExprId>, Origin)> {
         let (shape, unbounded) = (self.builder.ty(stored).shape, self.builder.unbounded_axes(stored));
-        self.all(subscripts.iter().zip(shape).enumerate(), |this, (axis, (&e, extent))| {
+        let vals = self.all(subscripts.iter().zip(shape).enumerate(), |this, (axis, (&e, extent))| {
             let span = this.ast[e].span;
             let val = this.integer(e, "a subscript")?;
             let Val { term, origin, .. } = this.check_scalar(val, span)?;
@@ -87,8 +87,9 @@ impl Elaborator<'_> {
                     this.require(Claim::InRange { subscript: term, extent, tensor: name, access }, span)
                 }
             }
-            Ok(term)
-        })
+            Ok(Val::scalar(term, origin))
+        })?;
+        Ok((vals.iter().map(|val| val.term).collect(), Origin::of(&vals)))
     }
 
     fn constant_subscript(&self, subscript: ExprId, extent: &Size) -> Option<u32> {
@@ -115,7 +116,7 @@ impl Elaborator<'_> {
     ) -> Fallible<Val> {
         let binding = self.lookup(name)?;
         let stored = match binding {
-            Binding::Tensor(stored, _) | Binding::Table(stored) => stored,
+            Binding::Tensor(stored, _) | Binding::Table(stored, _) => stored,
             Binding::Variable(at) => self.variables[at].like(),
             _ => {
                 return self.error(
@@ -129,7 +130,8 @@ impl Elaborator<'_> {
         if is_unbounded && mode.is_some() {
             return self.fail(self.unbounded_misuse(name, stored, "is read without a mode", span));
         }
-        let terms = self.subscripts(name, stored, subscripts, mode.is_none().then_some(Access::Read))?;
+        let (terms, origin) =
+            self.subscripts(name, stored, subscripts, mode.is_none().then_some(Access::Read))?;
         if is_unbounded {
             if self.builder.unbounded.contains_key(&stored.id) {
                 self.require(Claim::Readable { value: stored.id, subscripts: terms.clone() }, span);
@@ -137,6 +139,13 @@ impl Elaborator<'_> {
             return Ok(self.load(stored, None, &terms));
         }
 
+        if let Binding::Table(_, table) = binding
+            && let Some(element) = self.table_element(stored, mode, &terms)
+        {
+            return Ok(
+                self.constant_val(element, Origin { variable: table.variable || origin.variable, ..table })
+            );
+        }
         let place = self.constant_place(stored, &terms);
         let is_element = terms.len() == self.builder.ty(stored).shape.len();
         let (around, depth) = match binding {
@@ -149,15 +158,18 @@ impl Elaborator<'_> {
             let id = self.builder.slice(around.id, &place[depth..], span);
             return Ok(self.read(Stored { id, ..around }, Origin::DATA));
         }
-        match (binding, self.builder.as_constant(stored.id)) {
-            (Binding::Table(_), Some(table)) => {
-                let at = place
-                    .iter()
-                    .zip(&table.shape)
-                    .fold(0, |at, (&subscript, extent)| at * extent + subscript as usize);
-                Ok(self.constant_val(table.get(at), Origin::DATA))
-            }
-            _ => Ok(self.load(around, None, &terms[depth..])),
-        }
+        Ok(self.load(around, None, &terms[depth..]))
+    }
+
+    /// The element of a constant tensor at subscripts that are known now.
+    fn table_element(&self, stored: Stored, mode: Option<Mode>, subscripts: &[ExprId]) -> Option<Scalar> {
+        let table =
+            self.builder.as_constant(stored.id).filter(|table| table.shape.len() == subscripts.len())?;
+        let index: Vec<i64> = subscripts.iter().map(|&e| self.draft.func.as_int(e)).collect::<Option<_>>()?;
+        let at = index.into_iter().zip(&table.shape).try_fold(0usize, |at, (index, &extent)| {
+            let index = mode.unwrap_or(Mode::Zero).resolve(index, extent as i64)?;
+            at.checked_mul(extent)?.checked_add(index as usize)
+        });
+        at.map(|at| table.get(at)).or(mode.map(|_| Scalar::zero(table.elem)))
     }
 }

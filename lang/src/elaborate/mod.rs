@@ -14,7 +14,9 @@ mod collective;
 mod constant;
 mod control;
 mod define;
+mod dims;
 mod draft;
+mod element_control;
 mod expr;
 mod function;
 mod gradient;
@@ -30,11 +32,13 @@ mod stmt;
 mod storage;
 mod task;
 mod tensor;
+mod unreached;
 mod variable;
 
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use tegula_ir::attrs::Attrs;
 use tegula_ir::graph::{Span, Type};
 use tegula_ir::size::Dims;
@@ -43,11 +47,13 @@ use crate::program::{ItemId, Program};
 use crate::slots::Slots;
 use crate::syntax::ast::{Ast, Name, Symbol};
 use crate::{Diagnostic, limits};
-pub use attrs::unknown_attribute;
+pub use attrs::{attribute_names, unknown_attribute};
 use builder::Builder;
 use constant::{Global, MissingDims};
+pub use dims::parameters;
 use draft::Draft;
-pub use pipeline::{parameters, run};
+use operand::Val;
+pub use pipeline::run;
 use scope::{Binding, Frame};
 use variable::Variable;
 
@@ -66,8 +72,8 @@ struct Elaborator<'a> {
     gave_up: bool,
     spent: Spent,
 
-    /// The values that options give to dims, by name.
-    chosen_dims: FxHashMap<Symbol, i64>,
+    /// The values that options give to dims, by the places of their names.
+    chosen_dims: FxHashMap<Span, i64>,
     missing_dims: MissingDims,
     dims: Dims,
     globals: FxHashMap<ItemId, Global>,
@@ -76,8 +82,12 @@ struct Elaborator<'a> {
     draft: Draft,
     slots: Slots<Binding>,
     variables: Vec<Variable>,
+    /// Each assignment so far in per-element code, as a slot and what it held before.
+    overwritten: Vec<(usize, Val)>,
     frame: Frame,
     calls: Vec<Call>,
+    /// The places of the names of the fns that have been expanded.
+    expanded: FxHashSet<Span>,
     /// The attributes that cover the nodes being added.
     attrs: Arc<Attrs>,
     cost_groups: u32,
@@ -85,16 +95,16 @@ struct Elaborator<'a> {
     differentiated: gradient::Differentiated,
 }
 
-/// A call of a task or fn that is being expanded, or the pipeline.
+/// A call of a task or fn that is being expanded, or the pipeline, `const` or `dim` that makes it.
 struct Call {
     /// The callee's name, where it is declared.
     callee: Name,
     site: Option<Span>,
     /// How many calls of this task came before.
     number: usize,
-    results: Vec<(Symbol, Type)>,
+    results: FxHashMap<Symbol, Type>,
     /// Each state that it declares, with the variable that holds it.
-    states: Vec<(usize, usize)>,
+    states: IndexMap<Symbol, (usize, usize), FxBuildHasher>,
 }
 
 /// How much of each limit is used.
@@ -132,7 +142,9 @@ impl<'a> Elaborator<'a> {
             slots: Slots::new(&program.ast),
             variables: Vec::new(),
             frame: Frame::default(),
+            overwritten: Vec::new(),
             calls: Vec::new(),
+            expanded: FxHashSet::default(),
             attrs: Arc::default(),
             cost_groups: 0,
             extern_sites: 0,

@@ -29,16 +29,21 @@ pub struct Val {
 pub struct Origin {
     /// A tensor's element, a parameter, a `var` or a `state`: as a write's subscript it needs no proof.
     pub data: bool,
+    /// Something that the language does not count as a constant, even where its value is known.
+    pub variable: bool,
     /// Constant `i32` arithmetic that wrapped: it cannot be a size.
     pub overflow: bool,
 }
 
 impl Origin {
-    pub const DATA: Origin = Origin { data: true, overflow: false };
+    pub const DATA: Origin = Origin { data: true, variable: true, overflow: false };
+    /// An element of a `const`.
+    pub const TABLE: Origin = Origin { variable: false, ..Origin::DATA };
 
     pub fn of<'a>(vals: impl IntoIterator<Item = &'a Val>) -> Origin {
         vals.into_iter().fold(Origin::default(), |all, Val { origin, .. }| Origin {
             data: all.data | origin.data,
+            variable: all.variable | origin.variable,
             overflow: all.overflow | origin.overflow,
         })
     }
@@ -84,7 +89,7 @@ pub enum Untyped {
 
 /// A literal as an element of a type, if it fits.
 pub fn literal(kind: &Untyped, elem: Elem) -> Option<Scalar> {
-    let is_real = elem.is_float() || elem.is_storage();
+    let is_real = elem.is_real();
     let (rounded, was_finite) = match *kind {
         Untyped::Int(value) if elem == Elem::F32 => (Scalar::f32(value as f32), true),
         Untyped::Int(value) if is_real => (scalar::cast(elem, Scalar::f64(value as f64)), true),
@@ -113,6 +118,11 @@ impl Elaborator<'_> {
     /// The value of a scalar that is known now.
     pub(super) fn as_constant(&self, val: &Val) -> Option<Scalar> {
         self.draft.func.as_const(val.term).filter(|_| val.shape.is_empty())
+    }
+
+    /// Whether a condition holds, if it is what the language calls a constant.
+    pub(super) fn decided(&self, condition: &Val) -> Option<bool> {
+        self.as_constant(condition).filter(|_| !condition.origin.variable).map(|holds| holds.bits == 1)
     }
 
     pub(super) fn defer(&mut self, kind: Untyped, is_float: bool, span: Span) -> Operand {

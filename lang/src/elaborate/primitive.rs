@@ -29,6 +29,9 @@ pub enum Primitive {
     Reduce(Reducer, SmallVec<[Binder; 2]>),
     Stack,
     Reshape(Vec<Size>),
+    AllReduce,
+    /// With the number of ranks.
+    AllGather(i64),
 }
 
 impl Primitive {
@@ -48,7 +51,8 @@ impl Primitive {
             Primitive::Fma => elem.is_float(),
             Primitive::Clamp => BinOp::Max.accepts(elem),
             Primitive::Reduce(op, _) => op.accepts(elem),
-            Primitive::Select | Primitive::Stack | Primitive::Reshape(_) => true,
+            Primitive::AllReduce => elem != Elem::Bool,
+            Primitive::Select | Primitive::Stack | Primitive::Reshape(_) | Primitive::AllGather(_) => true,
         }
     }
 
@@ -145,6 +149,8 @@ impl Elaborator<'_> {
         let shape = match primitive {
             Primitive::Stack => return self.stack(elem, vals, span),
             Primitive::Reshape(shape) => return self.reshape(&vals[0], shape, span),
+            Primitive::AllReduce => return self.collective(&vals[0], None, span),
+            &Primitive::AllGather(ranks) => return self.collective(&vals[0], Some(ranks), span),
             _ => self.broadcast(&mut vals, span)?,
         };
         let mut origin = Origin::of(&vals);
@@ -183,7 +189,7 @@ impl Elaborator<'_> {
                 origin.data |= ends.any(|end| self.draft.traits(end).has_data);
                 self.draft.func.add(Expr::Reduce { op, binders: binders.clone(), term: term(0) })
             }
-            Primitive::Stack | Primitive::Reshape(_) => unreachable!("these do not broadcast"),
+            _ => unreachable!("the others do not broadcast"),
         };
         Ok(Val { term, shape, stored: None, origin })
     }

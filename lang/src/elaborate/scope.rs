@@ -25,8 +25,8 @@ pub enum Binding {
     /// A generic element type.
     Elem(Elem),
     Tensor(Stored, Origin),
-    /// A `const`, or a `let` of constants, with axes: an element at constant subscripts is a constant.
-    Table(Stored),
+    /// A `const`, or a `let` of constants, with axes: an element at constant subscripts is known now.
+    Table(Stored, Origin),
     /// A `var` or `state` of a task, as an index into the elaborator's variables.
     Variable(usize),
     Binder(VarId),
@@ -106,7 +106,11 @@ impl Elaborator<'_> {
             (Ok(None), Some(value)) => Ok(Binding::Literal(value)),
             (Ok(None), None) => {
                 let locals = self.slots.symbols(self.frame.visible).map(|symbol| &**self.ast.text(symbol));
-                self.fail(self.program.unknown(Namespace::Values, name, locals.chain(["PI", "INF"])))
+                self.fail(self.program.unknown(
+                    Namespace::Values,
+                    name,
+                    locals.chain(builtin::LITERALS.map(|literal| literal.0)),
+                ))
             }
             (Err(ambiguous), _) => self.fail(*ambiguous),
         }

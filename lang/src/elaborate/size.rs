@@ -8,10 +8,9 @@ use tegula_ir::graph::{Span, Type};
 use tegula_ir::scalar::{BinOp, Elem, Limits, UnOp};
 use tegula_ir::size::{DimDef, DimId, Size};
 
-use super::constant::MissingDims;
 use super::operand::Val;
 use super::scope::Binding;
-use super::{Elaborator, Fallible, Reported};
+use super::{Elaborator, Fallible};
 use crate::syntax::ast::{self, ElemName};
 use crate::{Diagnostic, limits};
 
@@ -102,8 +101,6 @@ impl Elaborator<'_> {
             Ok(Some(value)) => Ok(value),
             Ok(None) => self.error(span, format!("{what} must be a constant, but this depends on a per-run dim")),
             Err(NotSize::Overflow) => self.error(span, "this constant overflows `i32`"),
-            // In a fn that is checked with no call, it may be made of arguments that will be constants.
-            Err(NotSize::Unknown) if self.frame.per_element && self.missing_dims == MissingDims::Skip => Err(Reported),
             Err(NotSize::Unknown) => self.fail(
                 Diagnostic::error(span, format!("{what} must be a constant"))
                     .hint("constants are made of literals, fixed dims, consts, `const` parameters and `for` counters"),
@@ -114,7 +111,7 @@ impl Elaborator<'_> {
     pub(super) fn as_size(&mut self, val: &Val) -> Result<Size, NotSize> {
         if val.origin.overflow {
             Err(NotSize::Overflow)
-        } else if !val.shape.is_empty() || self.draft.traits(val.term).has_data {
+        } else if val.origin.variable || !val.shape.is_empty() || self.draft.traits(val.term).has_data {
             Err(NotSize::Unknown)
         } else {
             self.term_size(val.term, &mut FxHashMap::default())

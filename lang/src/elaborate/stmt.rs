@@ -51,11 +51,12 @@ impl Elaborator<'_> {
 
     fn statement(&mut self, stmt: &Stmt) -> Fallible<()> {
         self.spend(Work::Statements, 1, stmt.span)?;
-        let slots = self.slots.len();
+        let (slots, deferred) = (self.slots.len(), self.draft.deferred.len());
         let result = match self.frame.per_element {
             true => self.attributes(&stmt.attrs).and_then(|_| self.dispatch(stmt)),
             false => self.drafted(self.title(stmt), stmt.span, |this| this.attributed(stmt)),
         };
+        self.draft.deferred.truncate(deferred);
         if result.is_err() && self.slots.len() == slots {
             defined(stmt).iter().for_each(|&name| self.bind(name, Binding::Failed));
         }
@@ -136,9 +137,9 @@ impl Elaborator<'_> {
     fn assert(&mut self, condition: ExprId, message: &Text, span: Span) -> Fallible<()> {
         self.check_whole("an `assert`", span)?;
         let condition = self.scalar(condition, Elem::Bool)?;
-        match self.as_constant(&condition) {
-            Some(holds) if holds.bits == 1 => return Ok(()),
-            Some(_) if self.builder.level() == 0 => {
+        match self.decided(&condition) {
+            Some(true) => return Ok(()),
+            Some(false) if self.builder.level() == 0 => {
                 return self.error(span, format!("assertion failed: {}", message.text));
             }
             _ => self.check_effect("an `assert`", span)?,

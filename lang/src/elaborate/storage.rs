@@ -59,10 +59,10 @@ impl Elaborator<'_> {
 
         let (index, variable) = (self.builder.graph.states.len(), self.variables.len());
         let call = self.calls.last_mut().expect("an outermost body is inside its call");
-        if call.states.iter().any(|&(_, other)| self.variables[other].name == *text) {
+        if call.states.contains_key(&name.symbol) {
             return self.error(name.span, format!("there is a `state` named `{text}` already"));
         }
-        call.states.push((index, variable));
+        call.states.insert(name.symbol, (index, variable));
         let saved_as = match call.site {
             Some(_) => format!("{}.{}.{text}", &self.ast[call.callee], call.number),
             None => text.to_string(),
@@ -106,7 +106,7 @@ impl Elaborator<'_> {
                 self.ast.find(name).map(|symbol| self.lookup(Name { symbol, span: *span })).transpose()?;
             let value = match binding {
                 Some(Binding::Number(size)) => size.as_const(),
-                Some(Binding::Constant(value, _)) => value.as_int(),
+                Some(Binding::Constant(value, origin)) if !origin.variable => value.as_int(),
                 _ => None,
             };
             let Some(value) = value else {

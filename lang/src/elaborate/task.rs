@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
 use tegula_ir::graph::{Extern, Op, Span, Type};
 use tegula_ir::size::Size;
 
@@ -12,7 +13,7 @@ use super::operand::{Operand, Origin, Val};
 use super::scope::{Binding, Frame};
 use super::variable::Variable;
 use super::{Elaborator, Fallible, Reported, counted};
-use crate::syntax::ast::{ExprId, Name, Param, StmtId, Task};
+use crate::syntax::ast::{ExprId, Name, Param, StmtId, StmtKind, Task};
 use crate::{Diagnostic, limits};
 
 impl Elaborator<'_> {
@@ -43,7 +44,7 @@ impl Elaborator<'_> {
             this.bind_generics(&task.generics, &generics, span)?;
             for (param, val) in task.params.iter().zip(&vals) {
                 if let (true, Some(value)) = (param.is_const, this.as_constant(val)) {
-                    this.bind(param.name, Binding::Constant(value, Origin::default()));
+                    this.bind(param.name, Binding::Constant(value, val.origin));
                 }
             }
             this.all(task.params.iter().zip(&stored).zip(args), |this, ((param, &stored), &arg)| {
@@ -164,7 +165,7 @@ impl Elaborator<'_> {
         let types: Vec<Type> = results.iter().map(|result| result.1.clone()).collect();
         let calls = self.builder.calls.entry(task.name.symbol).or_default();
         let call = self.calls.last_mut().expect("a task is expanded inside its call");
-        (call.results, call.number) = (results, *calls);
+        (call.results, call.number) = (results.into_iter().collect(), *calls);
         *calls += usize::from(call.site.is_some());
 
         for (param, &stored) in task.params.iter().zip(args).filter(|(param, _)| !param.is_const) {
@@ -191,11 +192,22 @@ impl Elaborator<'_> {
         first: usize,
     ) -> Fallible<Vec<Stored>> {
         let outcome = self.statements(body);
-        let results =
-            self.all(task.results.iter().zip(types), |this, (result, ty)| this.result(result, ty, first));
-        for (state, variable) in
-            self.calls.last_mut().map(|call| std::mem::take(&mut call.states)).unwrap_or_default()
-        {
+        let weight = |&stmt: &StmtId| {
+            if let StmtKind::Weight { name, .. } = self.ast[stmt].kind { Some(name.span) } else { None }
+        };
+        let weights: FxHashSet<Span> = body.iter().filter_map(weight).collect();
+        let results = self.all(task.results.iter().zip(types), |this, (result, ty)| {
+            let slot = this.slots.find(result.name.symbol, first);
+            match slot.map(|slot| this.slots.span(slot)).filter(|span| weights.contains(span)) {
+                Some(span) => this.fail(
+                    Diagnostic::error(span, "a `weight` cannot be a result")
+                        .hint(format!("add `let {0} = {0};` after it", &this.ast[result.name])),
+                ),
+                None => this.result(result, ty, first),
+            }
+        });
+        let states = self.calls.last_mut().map(|call| std::mem::take(&mut call.states)).unwrap_or_default();
+        for (state, variable) in states.into_values() {
             let last = self.variables[variable].read(&mut self.builder, &[], task.name.span);
             self.builder.next_states[state] = last.id;
         }
@@ -234,7 +246,7 @@ impl Elaborator<'_> {
             Binding::Tensor(stored, _) if self.builder.unbounded_axes(stored) != 0 => {
                 return self.fail(self.unbounded_misuse(name, stored, "cannot be a result", name.span));
             }
-            Binding::Tensor(stored, _) | Binding::Table(stored) => return Ok(stored),
+            Binding::Tensor(stored, _) | Binding::Table(stored, _) => return Ok(stored),
             Binding::Variable(at) => return Ok(self.variables[at].read(&mut self.builder, &[], name.span)),
             Binding::Constant(value, origin) => self.constant_val(value, origin),
             Binding::Size(size) => Val::scalar(self.draft.func.size(&size), Origin::default()),

@@ -2,6 +2,7 @@
 //! own, so that dependencies between them are exact, and are joined only when more is read at once.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem::replace;
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -11,7 +12,6 @@ use super::builder::{Builder, Stored};
 
 type Place = Vec<u32>;
 
-#[derive(Clone)]
 pub struct Variable {
     pub name: Arc<str>,
     /// The value, except in the `pending` tiles.
@@ -19,8 +19,42 @@ pub struct Variable {
     /// Each tile written since the whole was assigned. One inside another was written after it.
     tiles: BTreeMap<Place, ValueId>,
     pending: BTreeSet<Place>,
-    /// How often the whole has been assigned.
-    assignments: usize,
+    /// What would take back each change so far. A `when` needs this, as a copy would cost as much as all the tiles.
+    history: Vec<Edit>,
+}
+
+/// New contents for a part of a [`Variable`].
+pub enum Edit {
+    Assigned {
+        whole: Stored,
+        tiles: BTreeMap<Place, ValueId>,
+        pending: BTreeSet<Place>,
+    },
+    /// The same value, with other tiles pending.
+    Joined {
+        whole: Stored,
+        pending: BTreeSet<Place>,
+    },
+    Tile {
+        place: Place,
+        value: Option<ValueId>,
+        is_pending: bool,
+    },
+}
+
+impl Edit {
+    /// The largest sub-tensors that either list writes.
+    pub fn places(lists: [&[Edit]; 2]) -> Vec<Place> {
+        let written = lists.into_iter().flatten().filter_map(|edit| match edit {
+            Edit::Assigned { .. } => Some(Place::new()),
+            Edit::Joined { .. } => None,
+            Edit::Tile { place, .. } => Some(place.clone()),
+        });
+        let mut places: Vec<Place> = written.collect();
+        places.sort();
+        places.dedup_by(|inner, outer| inner.starts_with(outer));
+        places
+    }
 }
 
 /// The range of sorted places that starts with those inside `place`.
@@ -30,7 +64,46 @@ fn after(place: &[u32]) -> (Bound<&[u32]>, Bound<&[u32]>) {
 
 impl Variable {
     pub fn new(name: Arc<str>, whole: Stored) -> Variable {
-        Variable { name, whole, tiles: BTreeMap::new(), pending: BTreeSet::new(), assignments: 0 }
+        Variable { name, whole, tiles: BTreeMap::new(), pending: BTreeSet::new(), history: Vec::new() }
+    }
+
+    /// Makes an edit, and gives the one that takes it back.
+    fn exchange(&mut self, edit: Edit) -> Edit {
+        match edit {
+            Edit::Assigned { whole, tiles, pending } => Edit::Assigned {
+                whole: replace(&mut self.whole, whole),
+                tiles: replace(&mut self.tiles, tiles),
+                pending: replace(&mut self.pending, pending),
+            },
+            Edit::Joined { whole, pending } => Edit::Joined {
+                whole: replace(&mut self.whole, whole),
+                pending: replace(&mut self.pending, pending),
+            },
+            Edit::Tile { place, value, is_pending } => {
+                let (old, was_pending) = (self.tiles.remove(&place), self.pending.remove(&place));
+                self.tiles.extend(value.map(|value| (place.clone(), value)));
+                self.pending.extend(is_pending.then(|| place.clone()));
+                Edit::Tile { place, value: old, is_pending: was_pending }
+            }
+        }
+    }
+
+    fn edit(&mut self, edit: Edit) {
+        let inverse = self.exchange(edit);
+        self.history.push(inverse);
+    }
+
+    pub fn mark(&self) -> usize {
+        self.history.len()
+    }
+
+    /// Takes back the edits since a [`mark`](Self::mark), and gives them, last first.
+    pub fn undo(&mut self, mark: usize) -> Vec<Edit> {
+        self.history.split_off(mark).into_iter().rev().map(|edit| self.exchange(edit)).collect()
+    }
+
+    pub fn redo(&mut self, undone: Vec<Edit>) {
+        undone.into_iter().rev().for_each(|edit| self.edit(edit));
     }
 
     /// A value of the variable's type, which may be out of date.
@@ -41,15 +114,16 @@ impl Variable {
     /// Replaces the sub-tensor at `place`. Unless that is the whole, neither may have mapped axes.
     pub fn write(&mut self, place: &[u32], value: Stored) {
         if place.is_empty() {
-            *self = Variable { assignments: self.assignments + 1, ..Variable::new(self.name.clone(), value) };
-            return;
+            return self.edit(Edit::Assigned {
+                whole: value,
+                tiles: BTreeMap::new(),
+                pending: BTreeSet::new(),
+            });
         }
         for inner in self.inside(place).map(|(inner, _)| inner.clone()).collect::<Vec<_>>() {
-            self.tiles.remove(&inner);
-            self.pending.remove(&inner);
+            self.edit(Edit::Tile { place: inner, value: None, is_pending: false });
         }
-        self.tiles.insert(place.to_vec(), value.id);
-        self.pending.insert(place.to_vec());
+        self.edit(Edit::Tile { place: place.to_vec(), value: Some(value.id), is_pending: true });
     }
 
     fn inside<'a>(&'a self, place: &'a [u32]) -> impl Iterator<Item = (&'a Place, &'a ValueId)> {
@@ -94,8 +168,7 @@ impl Variable {
             depth = place.len();
         }
         if place.is_empty() {
-            self.whole = value.into();
-            self.pending.clear();
+            self.edit(Edit::Joined { whole: value.into(), pending: BTreeSet::new() });
         }
         (value.into(), depth)
     }
@@ -104,20 +177,5 @@ impl Variable {
     pub fn read(&mut self, builder: &mut Builder, place: &[u32], span: Span) -> Stored {
         let (around, depth) = self.around(builder, place, span);
         Stored { id: builder.slice(around.id, &place[depth..], span), ..around }
-    }
-
-    /// The largest sub-tensors that were written on the way from this to any of `later`.
-    pub fn changes(&self, later: [&Variable; 2]) -> Vec<Place> {
-        if later.iter().any(|later| later.assignments != self.assignments) {
-            return vec![Vec::new()];
-        }
-        let tiles = later.into_iter().flat_map(|later| &later.tiles);
-        let changed: BTreeSet<&Place> = tiles
-            .filter(|&(place, value)| self.tiles.get(place) != Some(value))
-            .map(|(place, _)| place)
-            .collect();
-        let mut places: Vec<Place> = changed.into_iter().cloned().collect();
-        places.dedup_by(|inner, outer| inner.starts_with(outer));
-        places
     }
 }

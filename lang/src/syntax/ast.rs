@@ -336,17 +336,3 @@ impl Operator {
         matches!(self, Eq | Ne | Lt | Le | Gt | Ge)
     }
 }
-
-pub const MODES: [(&str, Mode); 4] =
-    [("clamp", Mode::Clamp), ("zero", Mode::Zero), ("mirror", Mode::Mirror), ("wrap", Mode::Wrap)];
-
-pub const REDUCERS: [(&str, Reducer); 8] = [
-    ("sum", Reducer::Sum),
-    ("prod", Reducer::Prod),
-    ("max", Reducer::Max),
-    ("min", Reducer::Min),
-    ("argmax", Reducer::ArgMax),
-    ("argmin", Reducer::ArgMin),
-    ("any", Reducer::Any),
-    ("all", Reducer::All),
-];

@@ -1,10 +1,10 @@
 //! The grammar's actions: they build the tree, and refuse what the grammar lets through.
 
 use tegula_ir::graph::Span;
+use tegula_ir::scalar::{Mode, Reducer};
 
 use super::ast::*;
 use super::errors::{self, ParseError};
-use super::lexer::Spanned;
 use crate::{Diagnostic, limits};
 
 /// A subscript or a binder.
@@ -17,7 +17,6 @@ pub struct Builder<'a, 'b> {
     pub ast: &'b mut Ast,
     pub file: u32,
     pub source: &'a str,
-    pub tokens: &'b [Spanned<'a>],
     pub errors: Vec<Diagnostic>,
 }
 
@@ -33,7 +32,9 @@ impl<'a> Builder<'a, '_> {
     }
 
     pub fn recover(&mut self, error: ParseError<'a>) -> StmtKind {
-        self.report(errors::explain(error, self.source, self.file, self.tokens));
+        if self.errors.len() < limits::ERRORS {
+            self.errors.push(errors::explain(error, self.source, self.file));
+        }
         StmtKind::Error
     }
 
@@ -88,13 +89,12 @@ impl<'a> Builder<'a, '_> {
         self.ast.stmts.push(Stmt { attrs, kind, span })
     }
 
-    pub fn definition(&mut self, definition: Let) -> StmtKind {
-        if let [first, _, ..] = definition.names[..] {
-            if definition.mutable {
-                self.report(Diagnostic::error(first.span, "only a `let` takes a tuple apart"));
-            } else if let Some(ty) = &definition.ty {
-                self.report(Diagnostic::error(ty.span, "a `let` of several names takes no type"));
-            }
+    /// A `let` or `var` whose names are in parentheses.
+    pub fn tuple_definition(&mut self, definition: Let) -> StmtKind {
+        if definition.mutable {
+            self.report(Diagnostic::error(definition.names[0].span, "only a `let` takes a tuple apart"));
+        } else if let Some(ty) = &definition.ty {
+            self.report(Diagnostic::error(ty.span, "a `let` that takes a tuple apart has no type"));
         }
         StmtKind::Let(definition)
     }
@@ -235,7 +235,8 @@ impl<'a> Builder<'a, '_> {
     }
 
     pub fn index(&mut self, name: Name, mode: Option<Name>, entries: Vec<Entry>) -> ExprKind {
-        let mode = mode.and_then(|mode| self.choose(mode, "mode", &MODES));
+        let mode =
+            mode.and_then(|mode| self.choose(mode, "mode", &Mode::ALL.map(|mode| (mode.name(), mode))));
         let mut subscripts = Vec::new();
         for entry in entries {
             match entry {
@@ -250,7 +251,7 @@ impl<'a> Builder<'a, '_> {
     }
 
     pub fn reduction(&mut self, name: Name, entries: Vec<Entry>, term: ExprId) -> ExprKind {
-        match self.choose(name, "reduction", &REDUCERS) {
+        match self.choose(name, "reduction", &Reducer::ALL.map(|op| (op.name(), op))) {
             Some(reducer) => ExprKind::Reduce(reducer, self.binders(entries), term),
             None => ExprKind::Error,
         }

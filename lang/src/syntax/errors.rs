@@ -4,12 +4,12 @@ use std::convert::Infallible;
 
 use tegula_ir::graph::Span;
 
-use super::lexer::{Spanned, Token, is_word};
+use super::lexer::{self, KEYWORDS, Token};
 use crate::Diagnostic;
 
 pub type ParseError<'a> = lalrpop_util::ParseError<usize, Token<'a>, Infallible>;
 
-pub fn explain(error: ParseError, source: &str, file: u32, tokens: &[Spanned]) -> Diagnostic {
+pub fn explain(error: ParseError, source: &str, file: u32) -> Diagnostic {
     let (start, expected) = match error {
         ParseError::UnrecognizedToken { token, expected } => (token.0, expected),
         ParseError::UnrecognizedEof { expected, .. } => (source.len(), expected),
@@ -18,7 +18,10 @@ pub fn explain(error: ParseError, source: &str, file: u32, tokens: &[Spanned]) -
     };
     let expected: Vec<&str> = expected.iter().map(|terminal| terminal.trim_matches('"')).collect();
     let span = |start: usize, end: usize| Span { file, start: start as u32, end: end as u32 };
-    let at = tokens.partition_point(|token| token.0 < start);
+    // The token that was found, with up to two before it and one after.
+    let position = lexer::code(source).take_while(|token| token.0 < start).count();
+    let at = position.min(2);
+    let tokens: Vec<_> = lexer::code(source).skip(position - at).take(at + 2).collect();
     let back = |n: usize| at.checked_sub(n).and_then(|at| tokens.get(at));
     let text = |n: usize| back(n).map_or("", |token| &source[token.0..token.2]);
     let previous_end = back(1).map_or(0, |token| token.2);
@@ -38,7 +41,8 @@ pub fn explain(error: ParseError, source: &str, file: u32, tokens: &[Spanned]) -
 
     let place = back(0).map_or(span(previous_end, previous_end), |token| span(token.0, token.2));
     let error = Diagnostic::error(place, format!("expected {}, found {found}", describe(&expected)));
-    let reserved = is_word(text(0)) && !matches!(back(0), Some((_, Token::Name(_), _)));
+    let reserved = KEYWORDS.iter().any(|keyword| keyword.0 == text(0))
+        || matches!(back(0), Some((_, Token::Elem(_), _)));
     let hint = match (text(1), text(0)) {
         _ if text(1) == "return" || text(2) == "return" => {
             "there is no `return`: a block ends in its value, and a task gives a result by a `let` of its name"

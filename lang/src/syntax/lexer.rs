@@ -11,26 +11,8 @@ use crate::{Diagnostic, limits};
 #[logos(error = Fault, skip r"[ \t\n\x0c]+")]
 #[rustfmt::skip]
 pub enum Token<'a> {
-    #[token("assert")] Assert,
-    #[token("const")] Const,
-    #[token("dim")] Dim,
-    #[token("else")] Else,
-    #[token("extern")] Extern,
-    #[token("false")] False,
-    #[token("fn")] Fn,
-    #[token("for")] For,
-    #[token("if")] If,
-    #[token("import")] Import,
-    #[token("in")] In,
-    #[token("let")] Let,
-    #[token("pipeline")] Pipeline,
-    #[token("repeat")] Repeat,
-    #[token("scan")] Scan,
-    #[token("task")] Task,
-    #[token("true")] True,
-    #[token("var")] Var,
-    #[token("when")] When,
-    #[token("while")] While,
+    Assert, Const, Dim, Else, Extern, False, Fn, For, If, Import,
+    In, Let, Pipeline, Repeat, Scan, Task, True, Var, When, While,
 
     #[token("(")] OpenParen,
     #[token(")")] CloseParen,
@@ -70,8 +52,8 @@ pub enum Token<'a> {
     #[token(">")] Gt,
     #[token(">=")] Ge,
 
-    /// Never given: the callbacks choose one of the next five.
-    #[regex(r"[A-Za-z_][A-Za-z0-9_]*", name)]
+    /// Never given: the callbacks choose a keyword or one of the next five.
+    #[regex("[A-Za-z_]", name)]
     #[regex(r"[^\x00-\x7f]", foreign_name)]
     #[regex("[0-9]", number)]
     Classified,
@@ -88,6 +70,18 @@ pub enum Token<'a> {
     Comment,
 }
 
+/// The reserved words, but for the element types.
+#[rustfmt::skip]
+pub const KEYWORDS: [(&str, Token); 20] = {
+    use Token::*;
+    [
+        ("assert", Assert), ("const", Const), ("dim", Dim), ("else", Else), ("extern", Extern),
+        ("false", False), ("fn", Fn), ("for", For), ("if", If), ("import", Import),
+        ("in", In), ("let", Let), ("pipeline", Pipeline), ("repeat", Repeat), ("scan", Scan),
+        ("task", Task), ("true", True), ("var", Var), ("when", When), ("while", While),
+    ]
+};
+
 /// Why some text is no token. Without a message, its first character is to blame.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Fault(Option<String>);
@@ -102,13 +96,26 @@ fn take_while<'a>(lexer: &mut Lexer<'a, Token<'a>>, accept: impl Fn(char) -> boo
 }
 
 fn name<'a>(lexer: &mut Lexer<'a, Token<'a>>) -> Token<'a> {
-    take_while(lexer, unicode_ident::is_xid_continue);
+    take_while(lexer, |c| unicode_ident::is_xid_continue(c) && !is_invisible(c));
     let text = lexer.slice();
-    Elem::ALL.into_iter().find(|elem| elem.name() == text).map_or(Token::Name(text), Token::Elem)
+    let keyword = KEYWORDS.iter().find(|keyword| keyword.0 == text).map(|keyword| keyword.1);
+    let elem = || Elem::ALL.into_iter().find(|elem| elem.name() == text).map(Token::Elem);
+    keyword.or_else(elem).unwrap_or(Token::Name(text))
+}
+
+/// Whether a character shows as nothing. Unicode allows some in names, which would then look like others.
+#[rustfmt::skip]
+fn is_invisible(c: char) -> bool {
+    matches!(
+        c as u32,
+        0xad | 0x34f | 0x61c | 0x115f..=0x1160 | 0x17b4..=0x17b5 | 0x180b..=0x180f | 0x200b..=0x200f
+            | 0x202a..=0x202e | 0x2060..=0x206f | 0x3164 | 0xfe00..=0xfe0f | 0xfeff | 0xffa0 | 0xe0000..=0xe0fff
+    )
 }
 
 fn foreign_name<'a>(lexer: &mut Lexer<'a, Token<'a>>) -> Result<Token<'a>, Fault> {
-    if lexer.slice().starts_with(unicode_ident::is_xid_start) { Ok(name(lexer)) } else { Err(Fault(None)) }
+    let is_letter = |c| unicode_ident::is_xid_start(c) && !is_invisible(c);
+    if lexer.slice().starts_with(is_letter) { Ok(name(lexer)) } else { Err(Fault(None)) }
 }
 
 fn number<'a>(lexer: &mut Lexer<'a, Token<'a>>) -> Result<Token<'a>, Fault> {
@@ -132,7 +139,15 @@ fn number<'a>(lexer: &mut Lexer<'a, Token<'a>>) -> Result<Token<'a>, Fault> {
 
     let text = lexer.slice().replace('_', "");
     let (digits, radix) = if hex { (&text[2..], 16) } else { (&text[..], 10) };
-    if !digits.is_empty() && digits.chars().all(|c| c.is_digit(radix)) {
+    let suffixed = Elem::ALL.into_iter().find_map(|elem| Some((elem, text.strip_suffix(elem.name())?)));
+    let is_digit = |c: char| c.is_digit(radix);
+    let mut gaps = lexer.slice().split('_').zip(lexer.slice().split('_').skip(1));
+    if suffixed.is_none()
+        && gaps.any(|(left, right)| !left.ends_with(is_digit) || !right.starts_with(is_digit))
+    {
+        return fault("a `_` in a number stands between two digits");
+    }
+    if !digits.is_empty() && digits.chars().all(is_digit) {
         return i128::from_str_radix(digits, radix).map(Token::Int).or(fault("this integer is too large"));
     }
     if let (Ok(single), Ok(double)) = (text.parse(), text.parse::<f64>()) {
@@ -149,7 +164,6 @@ fn number<'a>(lexer: &mut Lexer<'a, Token<'a>>) -> Result<Token<'a>, Fault> {
             };
         }
     }
-    let suffixed = Elem::ALL.into_iter().find_map(|elem| Some((elem, text.strip_suffix(elem.name())?)));
     match suffixed {
         Some((elem, digits)) => fault(format!("a number takes no suffix: write `{elem}({digits})`")),
         None => fault(format!("`{}` is not a number", lexer.slice())),
@@ -192,7 +206,11 @@ fn stray(c: char, span: Span) -> Diagnostic {
         '\u{2018}'..='\u{201b}' => ("a smart single quote", "a straight `\"`"),
         '\'' => ("a single quote", "`\"` around a string"),
         '\u{a0}' | '\u{202f}' | '\u{2007}' => ("a no-break space", "a plain space"),
-        '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' | '\u{ad}' => ("an invisible character", "nothing"),
+        '\u{200b}' => ("a zero-width space", "nothing"),
+        '\u{200c}' => ("a zero-width non-joiner", "nothing"),
+        '\u{200d}' => ("a zero-width joiner", "nothing"),
+        '\u{feff}' => ("a byte order mark", "nothing"),
+        _ if is_invisible(c) => ("an invisible character", "nothing"),
         '\u{2010}'..='\u{2015}' => ("a dash", "`-`"),
         '\u{2212}' => ("a minus sign", "`-`"),
         '×' | '·' => ("a multiplication sign", "`*`"),
@@ -200,6 +218,10 @@ fn stray(c: char, span: Span) -> Diagnostic {
         '≥' => ("a greater-or-equal sign", "`>=`"),
         '→' => ("an arrow", "`->`"),
         '…' => ("an ellipsis", "`..`"),
+        '\0' => {
+            let error = Diagnostic::error(span, "unexpected character U+0000, a zero byte");
+            return error.hint("save the file as UTF-8, not as UTF-16");
+        }
         '#' => ("a hash sign", "`//` before a comment"),
         '~' => ("a tilde", "`!` to invert bits"),
         '?' => ("a question mark", "`if c { a } else { b }`"),
@@ -214,40 +236,39 @@ fn stray(c: char, span: Span) -> Diagnostic {
 /// A token with the offsets of its start and end.
 pub type Spanned<'a> = (usize, Token<'a>, usize);
 
-/// All the tokens of a file, comments included. Brackets are balanced in what this returns.
-pub fn tokens(text: &str, file: u32) -> Result<Vec<Spanned<'_>>, Vec<Diagnostic>> {
-    let mut tokens: Vec<Spanned> = Vec::new();
-    let mut errors = Vec::new();
-    for (token, at) in Token::lexer(text).spanned() {
+/// The tokens of a text that has passed [`check`], comments included.
+pub fn tokens(text: &str) -> impl Iterator<Item = Spanned<'_>> {
+    Token::lexer(text).spanned().filter_map(|(token, at)| Some((at.start, token.ok()?, at.end)))
+}
+
+/// Those of [`tokens`] that are not comments.
+pub fn code(text: &str) -> impl Iterator<Item = Spanned<'_>> {
+    tokens(text).filter(|token| !matches!(token.1, Token::Comment))
+}
+
+/// Checks that a file is made of tokens, and that its brackets are balanced. The tokens are not kept,
+/// as they take many times the memory of their text.
+pub fn check(text: &str, file: u32) -> Result<(), Vec<Diagnostic>> {
+    let faults = Token::lexer(text).spanned().enumerate().filter_map(|(count, (token, at))| {
         let span = Span { file, start: at.start as u32, end: at.end as u32 };
-        match (token, tokens.last_mut()) {
-            // The automaton stops a keyword at a letter outside ASCII, as in `inñ`.
-            (Ok(Token::Name(_)), Some(last)) if last.2 == at.start && is_word(&text[last.0..last.2]) => {
-                *last = (last.0, Token::Name(&text[last.0..at.end]), at.end);
+        match token {
+            _ if count == limits::TOKENS => {
+                Some(limits::passed(span, "the file has too many tokens", limits::TOKENS))
             }
-            (Ok(token), _) => tokens.push((at.start, token, at.end)),
-            (Err(Fault(Some(message))), _) => errors.push(Diagnostic::error(span, message)),
-            (Err(Fault(None)), _) => errors.extend(text[at].chars().next().map(|c| stray(c, span))),
+            Ok(_) => None,
+            Err(Fault(Some(message))) => Some(Diagnostic::error(span, message)),
+            Err(Fault(None)) => text[at].chars().next().map(|c| stray(c, span)),
         }
-        if errors.len() == limits::ERRORS {
-            break;
-        }
-    }
-    if errors.is_empty() {
-        errors.extend(check_brackets(text, file, &tokens).err());
-    }
-    if errors.is_empty() { Ok(tokens) } else { Err(errors) }
+    });
+    let errors: Vec<_> = faults.take(limits::ERRORS).collect();
+    if errors.is_empty() { check_brackets(text, file).map_err(|error| vec![error]) } else { Err(errors) }
 }
 
-pub fn is_word(token: &str) -> bool {
-    token.starts_with(|c: char| c.is_ascii_lowercase())
-}
-
-fn check_brackets(text: &str, file: u32, tokens: &[Spanned]) -> Result<(), Diagnostic> {
+fn check_brackets(text: &str, file: u32) -> Result<(), Diagnostic> {
     let span = |at: usize| Span { file, start: at as u32, end: at as u32 + 1 };
     let bracket = |at: usize| &text[at..=at];
     let mut open = Vec::new();
-    for &(at, token, _) in tokens {
+    for (at, token, _) in tokens(text) {
         match token {
             Token::OpenParen => open.push((at, ")")),
             Token::OpenBracket => open.push((at, "]")),

@@ -8,32 +8,44 @@ mod errors;
 mod grammar;
 pub mod lexer;
 
+use std::borrow::Cow;
+
 use tegula_ir::graph::{SourceFile, Span};
 
-use crate::Diagnostic;
+use crate::{Diagnostic, limits};
 use ast::{Ast, Item};
 use builder::Builder;
 
-/// A file's text, with no byte order mark and `\n` for every line end.
-pub fn decode(name: String, bytes: &[u8]) -> Result<SourceFile, Diagnostic> {
-    if u32::try_from(bytes.len()).is_err() {
-        return Err(Diagnostic::error(None, format!("{name} is too large: the limit is 4 GiB")));
+/// A file's text, with no byte order mark and `\n` for every line end, and its items. Spans call it
+/// `file`, and its expressions and statements join `ast`.
+pub fn read(
+    ast: &mut Ast,
+    name: String,
+    bytes: &[u8],
+    file: u32,
+) -> (SourceFile, Result<Vec<Item>, Vec<Diagnostic>>) {
+    if bytes.len() > limits::SOURCE_BYTES {
+        let error =
+            Diagnostic::error(None, format!("{name} is too large: the limit on a source file is 256 MiB"));
+        return (SourceFile::new(name, "".into()), Err(vec![error]));
     }
-    let text = str::from_utf8(bytes).map_err(|error| {
-        let line = 1 + bytes[..error.valid_up_to()].iter().filter(|&&byte| byte == b'\n').count();
-        Diagnostic::error(None, format!("{name}:{line}: this is not UTF-8 text"))
-            .hint("save the file as UTF-8")
-    })?;
-    let text = text.strip_prefix('\u{feff}').unwrap_or(text).replace("\r\n", "\n").replace('\r', "\n");
-    Ok(SourceFile { name, text: text.into() })
+    let decoded = String::from_utf8_lossy(bytes);
+    let text = decoded.strip_prefix('\u{feff}').unwrap_or(&decoded).replace("\r\n", "\n").replace('\r', "\n");
+    let items = match (decoded, text.find(char::REPLACEMENT_CHARACTER)) {
+        (Cow::Owned(_), Some(at)) => {
+            let error =
+                Diagnostic::error(Span { file, start: at as u32, end: at as u32 }, "this is not UTF-8 text");
+            Err(vec![error.hint("save the file as UTF-8, not as UTF-16 or in a code page")])
+        }
+        _ => parse(ast, &text, file),
+    };
+    (SourceFile::new(name, text.into()), items)
 }
 
-/// The items of the source that spans call `file`. Its expressions and statements join `ast`.
-pub fn parse(ast: &mut Ast, source: &str, file: u32) -> Result<Vec<Item>, Vec<Diagnostic>> {
-    let mut tokens = lexer::tokens(source, file)?;
-    tokens.retain(|token| token.1 != lexer::Token::Comment);
-    let mut builder = Builder { ast, file, source, tokens: &tokens, errors: Vec::new() };
-    match grammar::FileParser::new().parse(&mut builder, tokens.iter().copied().map(Ok)) {
+fn parse(ast: &mut Ast, source: &str, file: u32) -> Result<Vec<Item>, Vec<Diagnostic>> {
+    lexer::check(source, file)?;
+    let mut builder = Builder { ast, file, source, errors: Vec::new() };
+    match grammar::FileParser::new().parse(&mut builder, lexer::code(source).map(Ok)) {
         Ok(items) if builder.errors.is_empty() => return Ok(items),
         // After an earlier error, one that stops the parser is most often its echo.
         Err(error) if builder.errors.is_empty() => _ = builder.recover(error),

@@ -44,7 +44,8 @@ pipeline p(
     @keep var y[i] = sum[d in -1..=1](x.clamp[i + d])
         + if !c { 1 } else { -(2) };
     y[i] max= 0 for [i];
-    when c { y = e(y); } else when N > 1 {
+    when c { y = e(y); }
+    else when N > 1 {
         // nothing
     }
     let (a, b)[i] = scan[rev i](a = 0.0, b = 0.0; {
@@ -56,6 +57,47 @@ pipeline p(
     assert_eq!(formatted(untidy), tidy);
     assert_eq!(formatted(&format!("\u{feff}{}", tidy.replace('\n', "\r\n"))), tidy);
     assert_eq!(formatted(" \n"), "");
+}
+
+#[test]
+fn lines_that_go_on_are_indented_by_what_they_continue() {
+    let untidy = "const K = [[1, 0],
+[2, 0]];
+fn f(a: f32,
+b: f32) -> f32 {
+@keep
+
+let c = if a < 0 { 1.0 }
+else if b < 0 {
+2
+}
+else { 3 };
+if c < 0 { 1 }
+else { max(a *
+b, c) }
+}";
+    let tidy = "const K = [
+    [1, 0],
+    [2, 0]
+];
+fn f(
+    a: f32,
+    b: f32
+) -> f32 {
+    @keep
+    let c = if a < 0 { 1.0 }
+        else if b < 0 {
+            2
+        } else { 3 };
+    if c < 0 { 1 }
+    else {
+        max(a *
+            b, c)
+    }
+}
+";
+    assert_eq!(formatted(untidy), tidy);
+    assert_eq!(formatted(tidy), tidy);
 }
 
 #[test]

@@ -1,17 +1,13 @@
-//! Options, imports, and files as people save them.
+//! Options, imports and attributes.
 
 use tegula_ir::graph::Graph;
 use tegula_ir::scalar::Elem;
 use tegula_lang::{Axis, Diagnostics, Options, Program};
 
-use crate::{graph, load};
+use crate::{graph, load, refusal};
 
 fn elaborate(text: &str, options: Options) -> Result<Graph, Diagnostics> {
     Ok(load(text)?.elaborate(&options)?.0)
-}
-
-fn refusal<T>(result: Result<T, Diagnostics>) -> String {
-    result.err().expect("an error").to_string()
 }
 
 const SIZED: &str = "dim H = 2; dim W; dim AREA = H * W; dim N <= 8; dim TWICE = 2 * N; const C = 3;
@@ -128,21 +124,11 @@ fn attributes_cover_what_is_inside_them() {
 }
 
 #[test]
-fn a_byte_order_mark_and_any_line_ends_change_nothing() {
-    let text = "// é\npipeline p(x: f32[2]) -> (y: f32) {\n\tlet y = x[2];\n}\n";
-    let message = |text: &str| refusal(elaborate(text, Options::default()));
-    assert!(message(text).contains("--> test.tg:3:12"));
-    for ends in ["\r\n", "\r"] {
-        assert_eq!(message(&format!("\u{feff}{}", text.replace('\n', ends))), message(text));
-    }
-}
-
-#[test]
-fn text_that_only_looks_right_is_named() {
-    assert!(refusal(load("dim\u{a0}N;")).contains("U+00A0, a no-break space"));
-    assert!(refusal(load("dim N\u{200b};")).contains("U+200B, an invisible character"));
-    let utf16: Vec<u8> = "\u{feff}dim N;".encode_utf16().flat_map(u16::to_le_bytes).collect();
-    assert!(
-        refusal(Program::load(&vec![("a.tg", utf16)], "a.tg".as_ref())).contains("a.tg:1: this is not UTF-8")
-    );
+fn an_input_does_not_set_an_imported_file_s_dim() {
+    let main = "import \"lib.tg\"; dim N; pipeline p(x: f32[N]) -> (y: i32) { let y = 10 * N + OTHER; }";
+    let files = vec![("main.tg", main), ("lib.tg", "dim N = 3; const OTHER = N;")];
+    let program = Program::load(&files, "main.tg".as_ref()).unwrap();
+    let y = |options| crate::numbers(&crate::run(&program.elaborate(&options).unwrap().0, 1, |_| 0.0)[0]);
+    assert_eq!(y(Options { input_shapes: vec![("x".into(), vec![5])], ..Options::default() }), [53.0]);
+    assert_eq!(y(Options { dims: vec![("N".into(), 5)], ..Options::default() }), [55.0]);
 }

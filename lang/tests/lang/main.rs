@@ -1,15 +1,16 @@
 //! The front end's tests, as one program.
 
+mod editors;
 mod files;
 mod formatter;
 mod interface;
-mod manual;
 mod mutants;
 mod networks;
 mod optimisers;
 mod parser;
 mod scale;
 mod standard;
+mod text;
 
 use tegula_ir::graph::Graph;
 use tegula_ir::interpret::{Error, Interpreter};
@@ -19,6 +20,10 @@ use tegula_lang::{Diagnostics, Options, Program};
 
 fn load(text: &str) -> Result<Program, Diagnostics> {
     Program::load(&vec![("test.tg", text)], "test.tg".as_ref())
+}
+
+fn refusal<T>(result: Result<T, Diagnostics>) -> String {
+    result.err().expect("an error").to_string()
 }
 
 /// The verified graph of a program that has no error.

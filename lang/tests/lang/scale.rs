@@ -91,3 +91,21 @@ fn twenty_thousand_extern_calls_are_one_node_each() {
         }";
     assert_eq!(graph(text).main.nodes.len(), 20_000 + 100 + 1);
 }
+
+#[test]
+fn reductions_nest_deeply_through_calls() {
+    let sums = |term: String| (0..100).fold(term, |term, _| format!("sum[j < 1](j + {term})"));
+    let level = |at: usize| format!("fn g{at}(a: i32) -> i32 {{ {} }}", sums(format!("g{}(a + j)", at + 1)));
+    let levels: String = (0..10).map(level).collect();
+    let text = format!("{levels} fn g10(a: i32) -> i32 {{ a }} {}", giving("g0(7)"));
+    assert_eq!(numbers(&run(&graph(&text), 1, |_| 0.0)[0]), [7.0]);
+}
+
+#[test]
+fn errors_stop_at_twenty_and_warnings_do_not_hide_them() {
+    let imports: String = (0..100).map(|at| format!("import \"{at}.tg\";\n")).collect();
+    assert_eq!(messages(&imports).matches("cannot read").count(), 20);
+    let text =
+        format!("task a<N>() -> () {{ {} }} task b<N>() -> () {{ nothing(); }}", "let a = 1;\n".repeat(30));
+    assert!(messages(&text).contains("cannot find"));
+}
