@@ -14,10 +14,13 @@ pub const FORMAT: u32 = 1;
 /// Code, constants and weights start at multiples of this in a file.
 pub const ALIGNMENT: usize = 64;
 
-/// As in PNG, a transfer that changes line ends or drops the high bit changes these bytes.
-pub(crate) const MAGIC: [u8; 8] = *b"\x89TGP\r\n\x1a\n";
+/// How every plan starts. As in PNG, a transfer that changes line ends or drops the high bit changes these bytes.
+pub const MAGIC: [u8; 8] = *b"\x89TGP\r\n\x1a\n";
 
 pub(crate) const HEADER_BYTES: usize = 64;
+
+/// The most for the origin, the index or one schedule. No program within the language's limits nears it.
+pub(crate) const MOST_TABLE_BYTES: usize = 1 << 30;
 
 /// Where each field of the header starts.
 pub(crate) mod field {

@@ -14,7 +14,7 @@ mod size;
 mod validate;
 mod write;
 
-pub use container::{ALIGNMENT, FORMAT, Origin, Span, Store, Weight};
+pub use container::{ALIGNMENT, FORMAT, MAGIC, Origin, Span, Store, Weight};
 pub use read::{Error, File, Program, StoredSection};
 pub use schedule::*;
 pub use signature::{Elem, Extern, Signature, Tensor};

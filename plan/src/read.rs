@@ -87,7 +87,8 @@ impl<'a> File<'a> {
         if found < expected {
             return Err(Error::Truncated { expected, found });
         }
-        if container::checksum(bytes) != u32::from_le_bytes(array(bytes, field::CHECKSUM)) {
+        if found > expected || container::checksum(bytes) != u32::from_le_bytes(array(bytes, field::CHECKSUM))
+        {
             return Err(Error::Altered);
         }
         let origin: Origin = decode(part(bytes, span(bytes, field::ORIGIN))?)?;
@@ -169,6 +170,9 @@ fn part(file: &[u8], span: Span) -> Result<&[u8], Error> {
 }
 
 fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Error> {
+    if bytes.len() > container::MOST_TABLE_BYTES {
+        return Err(Error::Malformed("a table passes the limit of 1 GiB"));
+    }
     match postcard::take_from_bytes(bytes) {
         Ok((value, [])) => Ok(value),
         _ => Err(Error::Malformed("a part cannot be decoded")),

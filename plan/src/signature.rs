@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::size::{Dim, Size};
 
 /// The type of a tensor's elements.
+// Every format's origin holds these by number, so a new one goes last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Elem {

@@ -1,6 +1,7 @@
 //! Checks that a decoded plan is consistent, so that the runtime can index its tables.
 //!
 //! - Every index is in range, and a dim uses only earlier dims.
+//! - Every input, output, state and weight is within the language's limits on a tensor.
 //! - Every buffer lies in the memory that is its home, and every view of a fixed size in its buffer.
 //! - Blocks nest, a node waits only for earlier nodes of its block, and a block's end waits for all.
 //! - Only dispatches, moves and loops on a GPU use a buffer that is on one.
@@ -8,12 +9,16 @@
 //!
 //! What the machine code does cannot be checked, which is why loading a plan is `unsafe`.
 
-use crate::container::{ALIGNMENT, Origin};
+use crate::container::{ALIGNMENT, Origin, Store};
 use crate::gpu;
 use crate::read::StoredSection;
 use crate::schedule::{Action, Home, Launch, NodeId, Phase, Schedule, SizeId, View};
-use crate::signature::{Signature, Tensor};
+use crate::signature::{Elem, Signature, Tensor};
 use crate::size::{Dim, DimDef, Size};
+
+const MOST_AXES: usize = 8;
+const MOST_EXTENT: u64 = 1 << 30;
+const MOST_TENSOR_BYTES: u64 = 1 << 40;
 
 type Checked<T = ()> = Result<T, &'static str>;
 
@@ -44,14 +49,31 @@ fn dims(dims: &[Dim]) -> Checked {
     })
 }
 
+fn tensor_bytes(elem: Elem, extents: &[u64]) -> Checked<u64> {
+    let bytes = extents.iter().fold(elem.bytes() as u64, |bytes, &extent| bytes.saturating_mul(extent));
+    let fits = extents.len() <= MOST_AXES
+        && extents.iter().all(|&extent| extent <= MOST_EXTENT)
+        && bytes <= MOST_TENSOR_BYTES;
+    require(fits, "a tensor passes the limit of 8 axes, 2^30 on one, or 2^40 bytes").map(|()| bytes)
+}
+
 pub(crate) fn origin(origin: &Origin, store_bytes: u64) -> Checked {
-    origin.weights.iter().try_for_each(|weight| placed(weight.span.offset, weight.span.bytes, store_bytes))
+    if let Store::Beside { name, .. } = &origin.store {
+        require(!name.chars().any(std::path::is_separator), "its weights are in another folder")?;
+    }
+    origin.weights.iter().try_for_each(|weight| {
+        let bytes = tensor_bytes(weight.elem, &weight.shape)?;
+        require(bytes == weight.span.bytes, "a weight's length is not that of its shape")?;
+        placed(weight.span.offset, bytes, store_bytes)
+    })
 }
 
 pub(crate) fn signature(signature: &Signature) -> Checked {
     dims(&signature.dims)?;
     for tensor in signature.inputs.iter().chain(&signature.outputs).chain(&signature.states) {
         tensor.shape.iter().try_for_each(|extent| size(extent, &signature.dims))?;
+        let most = |extent: &Size| extent.upper(&signature.dims).max(0) as u64;
+        tensor_bytes(tensor.elem, &tensor.shape.iter().map(most).collect::<Vec<_>>())?;
         if let Some(pitch) = tensor.pitch {
             entry(&signature.dims, pitch)?;
             require(!tensor.shape.is_empty(), "a scalar has a row pitch")?;
@@ -61,8 +83,9 @@ pub(crate) fn signature(signature: &Signature) -> Checked {
 }
 
 fn fixed_bytes(state: &Tensor) -> Checked<u64> {
-    let times = |bytes: u64, extent: &Size| bytes.checked_mul(extent.as_const()?.try_into().ok()?);
-    state.shape.iter().try_fold(state.elem.bytes() as u64, times).ok_or("a state has no fixed size")
+    let extents: Option<Vec<u64>> =
+        state.shape.iter().map(|extent| extent.as_const()?.try_into().ok()).collect();
+    tensor_bytes(state.elem, &extents.ok_or("a state has no fixed size")?)
 }
 
 pub(crate) fn schedule(
@@ -108,7 +131,8 @@ pub(crate) fn schedule(
 }
 
 pub(crate) fn gpu_kernels(schedule: &Schedule, kernels: &[gpu::Kernel]) -> Checked {
-    schedule.main.actions.iter().try_for_each(|action| match action {
+    let phases = [&schedule.prepare, &schedule.init, &schedule.main];
+    phases.into_iter().flat_map(|phase| &phase.actions).try_for_each(|action| match action {
         Action::Dispatch(launch) => {
             gpu_kernel(entry(kernels, launch.kernel)?, launch.buffers.len(), &schedule.dims)
         }
@@ -155,6 +179,7 @@ impl PhaseChecker<'_> {
         for (id, (action, node)) in (0..).zip(actions.iter().zip(nodes)) {
             require(id == 0 || !open.is_empty(), "a node is outside every block")?;
             entry(&self.schedule.devices, node.device)?;
+            require(node.start_ns <= node.end_ns, "a step ends before it starts")?;
             if *action == Action::Begin {
                 open.push(id);
             }
@@ -255,6 +280,7 @@ impl PhaseChecker<'_> {
                 entry(&self.schedule.tasks, *task)?;
                 for operand in operands.args.iter().chain(&operands.results) {
                     entry(&self.schedule.shapes, operand.shape)?;
+                    operand.result.map(|result| entry(&operands.results, result)).transpose()?;
                     read(&operand.view)?;
                 }
                 operands.results.iter().try_for_each(|result| self.write(&result.view))?;
@@ -269,6 +295,8 @@ impl PhaseChecker<'_> {
             Action::Repeat(repeat) => {
                 let repeat = entry(&self.phase.loops, *repeat)?;
                 read(&repeat.start).and(read(&repeat.end)).and(self.write(&repeat.counter))?;
+                entry(&self.phase.actions, repeat.node)?;
+                repeat.gpu.map(|gpu| entry(&self.schedule.devices, gpu)).transpose()?;
                 for swap in &repeat.swaps {
                     entry(&self.schedule.buffers, swap.current.max(swap.next))?;
                     self.size(swap.bytes)?;

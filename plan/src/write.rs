@@ -22,7 +22,7 @@ pub struct Section {
     pub predicted_ns: u64,
     /// The memory for a run's temporaries.
     pub arena_bytes: u64,
-    /// Named texts for tools, such as the printed schedule. The runtime does not read them.
+    /// Named texts, which a reader skips unless it knows the name. They let a plan say more in the same format.
     pub notes: Vec<(String, String)>,
 }
 
