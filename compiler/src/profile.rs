@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use tegula_data::file;
 use tegula_ir::machine::Measured;
 
 use crate::{Error, Result};
+
+const MOST_MICROSECONDS: f64 = 24.0 * 3600.0 * 1e6;
 
 /// As [`Measured`], for a built plan to keep.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -50,15 +53,18 @@ struct Args {
 
 /// For each step and device, the mean over the times that it ran there of its chunks' sum.
 pub fn read(path: &Path) -> Result<Vec<StepTime>> {
-    let bytes = std::fs::read(path).map_err(|cause| Error::io("read", path, cause))?;
+    let text = file::text(path, file::MOST_TEXT_BYTES).map_err(|cause| Error::io("read", path, cause))?;
     let fault = |why: String| Error::data(why).within(path.display());
-    let trace: Trace = serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes))
+    let trace: Trace = serde_json::from_str(&text)
         .map_err(|cause| fault(format!("expected a trace, as --trace writes: {cause}")))?;
     let mut totals: BTreeMap<_, (f64, u32)> = BTreeMap::new();
     for Event { dur, args } in trace.events {
         let (Some(microseconds), Some(key), Some(device)) = (dur, args.key, args.device) else { continue };
-        if microseconds < 0.0 {
-            return Err(fault(format!("an event of `{}` has a negative duration", key.0)));
+        if !(0.0..=MOST_MICROSECONDS).contains(&microseconds) {
+            return Err(fault(format!(
+                "an event of `{}` lasts {microseconds:e} us, which is negative or over a day",
+                key.0
+            )));
         }
         let (sum, count) = totals.entry((key, device)).or_default();
         (*sum, *count) = (*sum + microseconds, *count + u32::from(args.counts));

@@ -3,10 +3,9 @@
 use serde::{Deserialize, Serialize};
 use tegula_ir::target::Isa;
 
-use crate::isa;
 use crate::settings::Settings;
 use crate::unit::Unit;
-use crate::{Error, Result, machine};
+use crate::{Error, Result, isa, machine};
 
 /// Stored as JSON. Fields are only ever added, each with a default.
 #[derive(Serialize, Deserialize)]

@@ -1,20 +1,20 @@
 //! Everything besides the source that decides what a plan is.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use tegula_data::suggest;
 use tegula_ir::graph::{Graph, Layout};
 use tegula_ir::machine::Machine;
 use tegula_ir::target::Isa;
 use tegula_lang::Diagnostics;
 use tegula_passes::schedule;
 
-use crate::isa;
 use crate::machine::{self, gpus, host};
 use crate::profile::StepTime;
 use crate::source::Source;
-use crate::{Error, Result};
-use tegula_data::suggest;
+use crate::{Error, Result, isa};
 
 /// How long the scheduler searches. Either way, a source and a target give one schedule everywhere.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -135,7 +135,9 @@ impl Settings {
     /// The chosen pipeline's graph, with any warnings.
     pub fn elaborate(&self, source: &Source) -> Result<(Graph, Diagnostics)> {
         let (mut graph, warnings) = source.program.elaborate(&self.front_end()).map_err(Error::program)?;
-        let outside = |name: &str| self.names.iter().find(|pair| pair.0 == name).map(|pair| pair.1.clone());
+        let names: HashMap<&str, &String> =
+            self.names.iter().rev().map(|(own, outside)| (&**own, outside)).collect();
+        let outside = |name: &str| names.get(name).map(|&outside| outside.clone());
         for &input in &graph.inputs {
             let name = &mut graph.values[input].name;
             *name = outside(name).map_or(name.clone(), Into::into);

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::path::Path;
 
+use tegula_data::Shared;
+use tegula_data::safetensors::Archive;
 use tegula_ir::graph::{Graph, Weight};
 use tegula_lang::{Diagnostic, Diagnostics};
 
 use crate::source::Source;
 use crate::{Error, Result};
-use tegula_data::Shared;
-use tegula_data::safetensors::Archive;
 
 /// The file that holds a weight. `replacement` stands in for the one that the main source names.
 pub fn file<'a>(graph: &'a Graph, weight: &'a Weight, replacement: Option<&'a Path>) -> Option<&'a Path> {
@@ -19,6 +19,9 @@ pub fn file<'a>(graph: &'a Graph, weight: &'a Weight, replacement: Option<&'a Pa
 
 /// Each of the graph's weights, in its declared type. An error points at the declaration.
 pub fn load(source: &Source, graph: &Graph, replacement: Option<&Path>) -> Result<Vec<Shared>> {
+    if let Some(path) = replacement.filter(|_| graph.weights.is_empty()) {
+        Archive::open(path).map_err(|error| error.within(path.display()))?;
+    }
     let mut archives = HashMap::new();
     let mut load = |weight: &Weight| -> Result<Shared> {
         if let Some(held) = source.held.get(&weight.key).filter(|_| replacement.is_none()) {

@@ -53,13 +53,18 @@ pub fn subscripts(mut at: usize, shape: &[usize]) -> Vec<usize> {
     index
 }
 
+/// Any element as a number, for statistics and comparisons.
+pub fn number(value: Scalar) -> f64 {
+    value.as_float().unwrap_or_else(|| value.as_int().unwrap_or(value.bits as i64) as f64)
+}
+
 /// Appends an element to a tensor's bytes.
 pub fn push(bytes: &mut Vec<u8>, value: Scalar) {
     bytes.extend_from_slice(&value.bits.to_le_bytes()[..value.elem.bytes()]);
 }
 
 /// Converts between floats, rounding, or between integers, where every value fits.
-pub fn convert(tensor: Tensor, to: Elem) -> Result<Tensor> {
+pub(crate) fn convert(tensor: Tensor, to: Elem) -> Result<Tensor> {
     let from = tensor.elem;
     if from == to {
         return Ok(tensor);
@@ -87,8 +92,14 @@ pub fn convert(tensor: Tensor, to: Elem) -> Result<Tensor> {
     Ok(Tensor { elem: to, shape: tensor.shape, bytes })
 }
 
+/// What to tell the user of a conversion, if there is one.
+#[cfg(feature = "formats")]
+pub(crate) fn note(from: Elem, to: Elem) -> Option<String> {
+    (from != to).then(|| format!("converted from {from} to {to}"))
+}
+
 /// Takes unsigned 64-bit integers, which the language lacks, as `i64`.
-pub fn from_u64(shape: Vec<usize>, bytes: Vec<u8>) -> Result<Tensor> {
+pub(crate) fn from_u64(shape: Vec<usize>, bytes: Vec<u8>) -> Result<Tensor> {
     let tensor = Tensor { elem: Elem::I64, shape, bytes };
     let too_large = tensor.iter().position(|value| value.bits > i64::MAX as u64);
     match too_large {

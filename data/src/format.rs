@@ -8,7 +8,7 @@ use tegula_ir::scalar::Elem;
 use tegula_ir::tensor::Tensor;
 
 use super::safetensors::{self, Archive};
-use super::{convert, csv, npy, type_name};
+use super::{convert, copy, csv, file, npy, type_name};
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,9 +65,7 @@ impl Format {
     pub fn read(self, path: &Path, wanted: &Wanted) -> Result<Loaded> {
         let mut notes = Vec::new();
         let tensor = self.decode(path, wanted, &mut notes).and_then(|stored| {
-            if stored.elem != wanted.elem {
-                notes.push(format!("converted from {} to {}", stored.elem, wanted.elem));
-            }
+            notes.extend(convert::note(stored.elem, wanted.elem));
             convert::convert(stored, wanted.elem)
         });
         let mut tensor = tensor.map_err(|error| error.within(path.display()))?;
@@ -78,12 +76,14 @@ impl Format {
     }
 
     fn decode(self, path: &Path, wanted: &Wanted, notes: &mut Vec<String>) -> Result<Tensor> {
-        let bytes = || std::fs::read(path).map_err(Error::data);
+        let bytes = || file::map(path).map_err(Error::data);
         match self {
-            Format::Npy => npy::decode(bytes()?, wanted.elem),
+            Format::Npy => npy::decode(&bytes()?, wanted.elem),
             Format::Image(format) => super::image::decode(&bytes()?, format, wanted, notes),
-            Format::Csv => csv::decode(&String::from_utf8_lossy(&bytes()?), wanted, notes),
-            Format::Raw => shape_raw(bytes()?, wanted),
+            Format::Csv => {
+                csv::decode(&file::text(path, file::MOST_TEXT_BYTES).map_err(Error::data)?, wanted, notes)
+            }
+            Format::Raw => shape_raw(&bytes()?, wanted),
             Format::Safetensors => {
                 let archive = Archive::open(path)?;
                 match archive.names().as_slice() {
@@ -110,7 +110,7 @@ impl Format {
     pub fn write(self, name: &str, tensor: &Tensor, to: &mut dyn Write) -> io::Result<()> {
         match self {
             Format::Npy => npy::encode(tensor, to),
-            Format::Safetensors => to.write_all(&safetensors::encode([(name, tensor)])?),
+            Format::Safetensors => safetensors::write([(name, tensor.into())], None, to),
             Format::Image(format) => super::image::encode(tensor, format, to),
             Format::Csv => csv::encode(tensor, to),
             Format::Raw => to.write_all(&tensor.bytes),
@@ -119,7 +119,7 @@ impl Format {
 }
 
 /// Gives raw bytes the wanted shape. Their length may decide one extent.
-fn shape_raw(bytes: Vec<u8>, wanted: &Wanted) -> Result<Tensor> {
+fn shape_raw(bytes: &[u8], wanted: &Wanted) -> Result<Tensor> {
     let known = wanted.shape.iter().flatten().fold(wanted.elem.bytes(), |bytes, &n| bytes.saturating_mul(n));
     let (expected, found) = (wanted.type_name(), bytes.len());
     let free = match wanted.shape.iter().filter(|extent| extent.is_none()).count() {
@@ -141,5 +141,5 @@ fn shape_raw(bytes: Vec<u8>, wanted: &Wanted) -> Result<Tensor> {
         }
     };
     let shape = wanted.shape.iter().map(|extent| extent.unwrap_or(free)).collect();
-    Ok(Tensor { elem: wanted.elem, shape, bytes })
+    Ok(Tensor { elem: wanted.elem, shape, bytes: copy(bytes)? })
 }

@@ -9,7 +9,7 @@ use image::{ColorType, DynamicImage, ImageDecoder, ImageEncoder, ImageFormat, Im
 use tegula_ir::scalar::{Elem, Scalar};
 use tegula_ir::tensor::Tensor;
 
-use super::convert::{checked_int, is_real, push, real};
+use super::convert::{checked_int, is_real, number, push, real};
 use super::{Wanted, reserve, type_name};
 use crate::{Error, Result};
 
@@ -64,6 +64,11 @@ pub fn decode(file: &[u8], named: ImageFormat, wanted: &Wanted, notes: &mut Vec<
 }
 
 fn decode_upright(file: &[u8], format: ImageFormat) -> Result<DynamicImage> {
+    if !matches!(format, ImageFormat::Png | ImageFormat::Jpeg) {
+        return Err(Error::data(format!(
+            "this is a {format:?} image, despite its name; save it as PNG or JPEG"
+        )));
+    }
     let damaged = |cause| Error::data(format!("cannot decode the image: {cause}"));
     let mut decoder = ImageReader::with_format(Cursor::new(file), format).into_decoder().map_err(damaged)?;
     let (width, height) = decoder.dimensions();
@@ -73,10 +78,13 @@ fn decode_upright(file: &[u8], format: ImageFormat) -> Result<DynamicImage> {
             "its header claims {width} by {height} pixels; the limit is {MOST_PIXELS}"
         )));
     }
-    // The JPEG decoder paints whatever is missing grey. A block of 64 pixels takes at least a bit.
-    if format == ImageFormat::Jpeg
-        && jpeg_scan_bytes(file).is_none_or(|bytes| (bytes as u64) < pixels / (64 * 8))
-    {
+    // The JPEG decoder paints whatever is missing grey, and either would first ask for all the memory.
+    // A JPEG's block of 64 pixels takes at least a bit, and deflate gives at most 1032 bits for one.
+    let most_held = match format {
+        ImageFormat::Jpeg => jpeg_scan_bytes(file).unwrap_or(0) as u64 * 8 * 64,
+        _ => file.len() as u64 * 8 * 1032,
+    };
+    if pixels > most_held {
         return Err(Error::data(format!("the file ends before all of its {width} by {height} pixels")));
     }
     let orientation = decoder.orientation().map_err(damaged)?;
@@ -127,6 +135,9 @@ pub fn check(format: ImageFormat, elem: Elem, shape: &[usize]) -> Result<()> {
             "an image holds u8, u16, bool, or floats in 0..1"
         }
         _ if shape.contains(&0) => "an image cannot be empty",
+        [rows, columns, ..] if jpeg && rows.max(columns) > 65_535 => {
+            "a JPEG image has sides of at most 65535"
+        }
         [_, _, 2 | 4] if jpeg => "a JPEG file has no alpha channel",
         [_, _] | [_, _, 1..=4] if jpeg && elem == Elem::U16 => "a JPEG file has 8-bit samples",
         [_, _] | [_, _, 1..=4] => return Ok(()),
@@ -139,10 +150,7 @@ pub fn encode(tensor: &Tensor, format: ImageFormat, to: &mut dyn Write) -> io::R
     let samples: Cow<[u8]> = match tensor.elem {
         Elem::U8 | Elem::U16 => Cow::Borrowed(&tensor.bytes),
         // The cast saturates, and takes NaN to black.
-        _ => tensor
-            .iter()
-            .map(|value| (value.as_float().unwrap_or(value.bits as f64) * 255.0).round() as u8)
-            .collect(),
+        _ => tensor.iter().map(|value| (number(value) * 255.0).round() as u8).collect(),
     };
     let colours = match tensor.elem {
         Elem::U16 => [ColorType::L16, ColorType::La16, ColorType::Rgb16, ColorType::Rgba16],

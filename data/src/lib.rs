@@ -15,10 +15,15 @@ mod npy;
 mod tests;
 
 pub mod convert;
+pub mod file;
 pub mod safetensors;
 pub mod staged;
 
 use std::fmt::Display;
+
+pub use bytes::Bytes;
+use tegula_ir::scalar::Elem;
+use tegula_ir::tensor::Tensor;
 
 #[cfg(feature = "formats")]
 pub use self::{
@@ -26,9 +31,6 @@ pub use self::{
     format::{Format, Wanted},
     npy::Stack,
 };
-use tegula_ir::scalar::Elem;
-use tegula_ir::tensor::Tensor;
-
 pub use crate::error::{Error, Result, suggest};
 
 /// A tensor whose bytes may be part of a mapped file, and so need not be aligned.
@@ -36,14 +38,12 @@ pub use crate::error::{Error, Result, suggest};
 pub struct Shared {
     pub elem: Elem,
     pub shape: Vec<usize>,
-    pub bytes: bytes::Bytes,
+    pub bytes: Bytes,
 }
 
 impl Shared {
     pub fn copied(&self) -> Result<Tensor> {
-        let mut bytes = reserve(Elem::U8, self.bytes.len())?;
-        bytes.extend_from_slice(&self.bytes);
-        Ok(Tensor { elem: self.elem, shape: self.shape.clone(), bytes })
+        Ok(Tensor { elem: self.elem, shape: self.shape.clone(), bytes: copy(&self.bytes)? })
     }
 }
 
@@ -77,4 +77,11 @@ pub fn reserve(elem: Elem, count: usize) -> Result<Vec<u8>> {
         .try_reserve_exact(bytes)
         .map_err(|_| Error::data(format!("not enough memory for {bytes} bytes")))?;
     Ok(vector)
+}
+
+/// A copy, or an error where `to_vec` would abort.
+pub fn copy(from: &[u8]) -> Result<Vec<u8>> {
+    let mut bytes = reserve(Elem::U8, from.len())?;
+    bytes.extend_from_slice(from);
+    Ok(bytes)
 }

@@ -1,33 +1,30 @@
 //! NumPy's `.npy` files, of every version, axis order and byte order.
 
-use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
-use memmap2::Mmap;
+use bytes::Bytes;
 use npyz::{AutoSerialize, DType, Endianness, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder};
 use tegula_ir::scalar::Elem;
-use tegula_ir::tensor::Tensor;
+use tegula_ir::tensor::{Tensor, element_count};
 
-use super::{Wanted, convert, reserve};
+use super::{Wanted, convert, copy, file, reserve};
 use crate::{Error, Result};
 
 /// NumPy's own limit. A plain array's header is about 128 bytes.
 const MOST_HEADER_BYTES: usize = 10_000;
 
-/// Takes the bytes of a file. `wanted` matters only for `bf16`, which NumPy saves as untyped pairs of bytes.
-pub fn decode(mut bytes: Vec<u8>, wanted: Elem) -> Result<Tensor> {
-    let layout = read_layout(&bytes, wanted)?;
-    match &layout.strides {
-        Some(strides) => bytes = to_row_major(&bytes[layout.start..], layout.elem, &layout.shape, strides)?,
-        None => drop(bytes.drain(..layout.start)),
-    }
-    layout.tensor(layout.shape.clone(), bytes)
+/// The language's limit on an axis.
+const MOST_EXTENT: u64 = 1 << 30;
+
+/// `wanted` matters only for `bf16`, which NumPy saves as untyped pairs of bytes.
+pub fn decode(file: &[u8], wanted: Elem) -> Result<Tensor> {
+    read_layout(file, wanted)?.tensor(file, None)
 }
 
 /// A mapped file whose first axis counts the frames of a stream.
 pub struct Stack {
-    file: Mmap,
+    file: Bytes,
     layout: Layout,
     wanted: Elem,
 }
@@ -35,32 +32,24 @@ pub struct Stack {
 impl Stack {
     /// Gives `None` unless the array has one more axis than is wanted.
     pub fn open(path: &Path, wanted: &Wanted) -> Result<Option<Stack>> {
-        // SAFETY: the map is only read, and its bytes are copied out as plain data.
-        let file = File::open(path).and_then(|file| unsafe { Mmap::map(&file) }).map_err(Error::data)?;
+        let file = file::map(path).map_err(Error::data)?;
         let layout = read_layout(&file, wanted.elem)?;
-        Ok((layout.shape.len() == wanted.shape.len() + 1).then_some(Stack {
-            file,
-            layout,
-            wanted: wanted.elem,
-        }))
+        let is_stack = layout.shape.len() == wanted.shape.len() + 1;
+        Ok(is_stack.then_some(Stack { file, layout, wanted: wanted.elem }))
     }
 
     pub fn frames(&self) -> usize {
         self.layout.shape[0]
     }
 
+    /// What the user should know about how its frames are read.
+    pub fn note(&self) -> Option<String> {
+        convert::note(self.layout.elem, self.wanted)
+    }
+
     /// One frame, converted to the wanted type.
     pub fn frame(&self, frame: usize) -> Result<Tensor> {
-        let Layout { elem, shape, start, strides, .. } = &self.layout;
-        let (data, shape) = (&self.file[*start..], &shape[1..]);
-        let length = shape.iter().product::<usize>() * elem.bytes();
-        let bytes = match strides {
-            Some(strides) if length > 0 => {
-                to_row_major(&data[frame * elem.bytes()..], *elem, shape, &strides[1..])?
-            }
-            _ => data[frame * length..][..length].to_vec(),
-        };
-        convert::convert(self.layout.tensor(shape.to_vec(), bytes)?, self.wanted)
+        convert::convert(self.layout.tensor(&self.file, Some(frame))?, self.wanted)
     }
 }
 
@@ -77,8 +66,17 @@ struct Layout {
 }
 
 impl Layout {
-    /// `bytes` are elements of the file, in row-major order.
-    fn tensor(&self, shape: Vec<usize>, mut bytes: Vec<u8>) -> Result<Tensor> {
+    /// The whole array, or its part at one subscript of the first axis.
+    fn tensor(&self, file: &[u8], part: Option<usize>) -> Result<Tensor> {
+        let (data, part, skipped) = (&file[self.start..], part.unwrap_or(0), usize::from(part.is_some()));
+        let shape = self.shape[skipped..].to_vec();
+        let length = element_count(&shape) * self.elem.bytes();
+        let mut bytes = match &self.strides {
+            Some(strides) if length > 0 => {
+                to_row_major(&data[part * self.elem.bytes()..], self.elem, &shape, &strides[skipped..])?
+            }
+            _ => copy(&data[part * length..][..length])?,
+        };
         if self.big_endian {
             bytes.chunks_exact_mut(self.elem.bytes()).for_each(<[u8]>::reverse);
         }
@@ -94,7 +92,7 @@ fn read_layout(file: &[u8], wanted: Elem) -> Result<Layout> {
     screen_header(file)?;
     let mut data = file;
     let header = NpyHeader::from_reader(&mut data)
-        .map_err(|cause| Error::data(format!("bad .npy header: {cause}")))?;
+        .map_err(|cause| Error::data(format!("its header cannot be read: {cause}")))?;
     let unsupported =
         || Error::data(format!("expected elements of type {wanted}, found {}", header.dtype().descr()));
     let DType::Plain(stored) = header.dtype() else { return Err(unsupported()) };
@@ -122,6 +120,9 @@ fn read_layout(file: &[u8], wanted: Elem) -> Result<Layout> {
             super::type_name(elem, header.shape()),
             data.len()
         )));
+    }
+    if let Some(extent) = header.shape().iter().find(|&&extent| extent > MOST_EXTENT) {
+        return Err(Error::data(format!("its header claims an axis of {extent}; the limit is 2^30")));
     }
     Ok(Layout {
         elem,

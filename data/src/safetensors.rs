@@ -1,16 +1,16 @@
 //! Safetensors files: weights, saved state, and single inputs and outputs.
 
-use std::fs::File;
+use std::cmp::Reverse;
+use std::io::{self, Write};
 use std::path::Path;
 
 use bytes::Bytes;
-use memmap2::Mmap;
-use safetensors::tensor::Metadata;
+use safetensors::tensor::{Metadata, TensorInfo};
 use safetensors::{Dtype, SafeTensors};
 use tegula_ir::scalar::Elem;
 use tegula_ir::tensor::Tensor;
 
-use super::{Shared, convert, type_name};
+use super::{Shared, convert, file, type_name};
 use crate::error::suggest;
 use crate::{Error, Result};
 
@@ -40,11 +40,7 @@ pub struct Archive {
 
 impl Archive {
     pub fn open(path: &Path) -> Result<Archive> {
-        let file = File::open(path).map_err(Error::data)?;
-        // SAFETY: the map is only read, as plain data. Another process
-        // that truncates the file meanwhile can end this one, as with any mapped file.
-        let map =
-            unsafe { Mmap::map(&file) }.map_err(|cause| Error::data(format!("cannot map it: {cause}")))?;
+        let map = file::map(path).map_err(Error::data)?;
         let (header_bytes, header) = SafeTensors::read_metadata(&map).map_err(|cause| {
             if map.starts_with(b"version https://git-lfs") {
                 Error::data("this is a Git LFS pointer, not the data; run `git lfs pull`")
@@ -52,7 +48,7 @@ impl Archive {
                 Error::data(format!("not a whole safetensors file: {cause}"))
             }
         })?;
-        Ok(Archive { map: Bytes::from_owner(map), data_start: size_of::<u64>() + header_bytes, header })
+        Ok(Archive { map, data_start: size_of::<u64>() + header_bytes, header })
     }
 
     /// The tensors' names, in alphabetical order.
@@ -101,61 +97,42 @@ impl Archive {
             .map(Shared::from)
             .map_err(|error| error.within(format!("`{name}`")))
     }
+}
 
-    /// The same, as a copy.
-    pub fn tensor_as(&self, name: &str, elem: Elem, shape: &[usize]) -> Result<Tensor> {
-        self.shared_as(name, elem, shape)?.copied()
+/// A tensor to write, wherever its bytes are.
+pub struct View<'a> {
+    pub elem: Elem,
+    pub shape: &'a [usize],
+    pub bytes: &'a [u8],
+}
+
+impl<'a> From<&'a Tensor> for View<'a> {
+    fn from(Tensor { elem, shape, bytes }: &'a Tensor) -> View<'a> {
+        View { elem: *elem, shape, bytes }
     }
 }
 
-/// Writes a file of these tensors, one at a time, with an entry of metadata.
-pub fn write(
-    tensors: &[(String, Shared)],
-    entry: (&str, &str),
-    to: &mut dyn std::io::Write,
-) -> std::io::Result<()> {
+/// Writes a file of these tensors, with any entry of metadata. Unlike the crate's writer, this copies
+/// none of them and starts the data at a cache line.
+pub fn write<'a>(
+    tensors: impl IntoIterator<Item = (&'a str, View<'a>)>,
+    entry: Option<(&str, &str)>,
+    to: &mut dyn Write,
+) -> io::Result<()> {
     // With the widest elements first, each tensor is aligned.
-    let mut sorted: Vec<_> = tensors.iter().collect();
-    sorted.sort_by_key(|(_, tensor)| std::cmp::Reverse(tensor.elem.bytes()));
-    let (mut end, metadata) = (0, Some([(entry.0.to_owned(), entry.1.to_owned())].into()));
-    let entries = sorted.iter().map(|(name, Shared { elem, shape, bytes })| {
-        let start = end;
+    let mut sorted: Vec<_> = tensors.into_iter().collect();
+    sorted.sort_by_key(|(_, tensor)| Reverse(tensor.elem.bytes()));
+    let (mut end, metadata) = (0, entry.map(|(key, value)| [(key.to_owned(), value.to_owned())].into()));
+    let entries = sorted.iter().map(|&(name, View { elem, shape, bytes })| {
         end += bytes.len();
-        (
-            name.clone(),
-            safetensors::tensor::TensorInfo {
-                dtype: dtype(*elem),
-                shape: shape.clone(),
-                data_offsets: (start, end),
-            },
-        )
+        let data_offsets = (end - bytes.len(), end);
+        (name.to_owned(), TensorInfo { dtype: dtype(elem), shape: shape.to_vec(), data_offsets })
     });
-    let mut header =
-        serde_json::to_vec(&Metadata::new(metadata, entries.collect()).map_err(std::io::Error::other)?)?;
-    header.resize(
-        (size_of::<u64>() + header.len()).next_multiple_of(tegula_plan::ALIGNMENT) - size_of::<u64>(),
-        b' ',
-    );
+    let header = Metadata::new(metadata, entries.collect()).map_err(io::Error::other)?;
+    let mut header = serde_json::to_vec(&header)?;
+    let data_start = (size_of::<u64>() + header.len()).next_multiple_of(tegula_plan::ALIGNMENT);
+    header.resize(data_start - size_of::<u64>(), b' ');
     to.write_all(&(header.len() as u64).to_le_bytes())?;
     to.write_all(&header)?;
-    sorted.iter().try_for_each(|(_, tensor)| to.write_all(&tensor.bytes))
-}
-
-/// The bytes of a file that holds these tensors.
-pub fn encode<'a>(tensors: impl IntoIterator<Item = (&'a str, &'a Tensor)>) -> std::io::Result<Vec<u8>> {
-    encode_with(tensors, None)
-}
-
-/// The same, with an entry of metadata.
-pub fn encode_with<'a>(
-    tensors: impl IntoIterator<Item = (&'a str, &'a Tensor)>,
-    entry: Option<(&str, String)>,
-) -> std::io::Result<Vec<u8>> {
-    let metadata = entry.map(|(key, value)| [(key.to_owned(), value)].into());
-    let view = |tensor: &'a Tensor| {
-        safetensors::tensor::TensorView::new(dtype(tensor.elem), tensor.shape.clone(), &tensor.bytes)
-    };
-    let views: Result<Vec<_>, _> =
-        tensors.into_iter().map(|(name, tensor)| Ok((name, view(tensor)?))).collect();
-    views.and_then(|views| safetensors::serialize(views, metadata)).map_err(std::io::Error::other)
+    sorted.iter().try_for_each(|(_, tensor)| to.write_all(tensor.bytes))
 }

@@ -1,17 +1,51 @@
 //! Output files that appear whole and together, or not at all.
 
+use std::collections::BTreeSet;
+use std::ffi::CString;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tempfile::TempPath;
 
 use crate::{Error, Result};
 
+/// Every temporary file of this process. It is locked while one is made, and throughout a commit.
+static TEMPORARY: Mutex<BTreeSet<CString>> = Mutex::new(BTreeSet::new());
+
+fn temporary_files() -> MutexGuard<'static, BTreeSet<CString>> {
+    TEMPORARY.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Removes every temporary file and lets no more be made, for a process that is about to end without
+/// unwinding. It neither allocates nor waits, so a signal handler may call it. Gives false, having done
+/// nothing, if a file is being made or moved at this moment.
+pub fn abandon() -> bool {
+    let Ok(files) = TEMPORARY.try_lock() else { return false };
+    for path in files.iter() {
+        // SAFETY: the string ends in a zero, and outlives the call.
+        unsafe { libc::unlink(path.as_ptr()) };
+    }
+    std::mem::forget(files);
+    true
+}
+
+/// An entry of [`TEMPORARY`], for as long as it lives.
+struct Listed(CString);
+
+impl Drop for Listed {
+    fn drop(&mut self) {
+        temporary_files().remove(&self.0);
+    }
+}
+
 /// Files written beside their destinations. Dropping it before [`Staged::commit`] removes them.
 #[derive(Default)]
 pub struct Staged {
     files: Vec<(TempPath, PathBuf)>,
+    /// Dropped after `files`, so that none exists unlisted.
+    listed: Vec<Listed>,
 }
 
 impl Staged {
@@ -31,18 +65,13 @@ impl Staged {
             fill(&mut writer)?;
             writer.flush()
         };
-        let existing = fs::metadata(path).ok();
-        if existing.as_ref().is_some_and(|existing| !existing.is_file()) {
+        if is_stream(path) {
             return fill(&File::options().write(true).open(path)?);
         }
-        // Renaming over a symbolic link would replace the link, not the file that it names.
-        let destination =
-            if existing.is_some() { fs::canonicalize(path)? } else { std::path::absolute(path)? };
-        let folder = destination.parent().filter(|folder| folder.is_dir());
-        let folder = folder.ok_or_else(|| io::Error::other("its folder does not exist"))?;
-        let temporary =
-            tempfile::Builder::new().prefix(".tg-").make_in(folder, |path| File::create_new(path))?;
-        if let Some(existing) = existing {
+        let destination = destination(path)?;
+        let folder = destination.parent().unwrap_or(&destination);
+        let temporary = tempfile::Builder::new().prefix(".tg-").make_in(folder, |path| self.create(path))?;
+        if let Ok(existing) = destination.metadata() {
             temporary.as_file().set_permissions(existing.permissions())?;
         }
         fill(temporary.as_file())?;
@@ -50,10 +79,38 @@ impl Staged {
         Ok(())
     }
 
+    fn create(&mut self, path: &Path) -> io::Result<File> {
+        let (name, mut all) = (CString::new(path.as_os_str().as_encoded_bytes())?, temporary_files());
+        let file = File::create_new(path)?;
+        all.insert(name.clone());
+        self.listed.push(Listed(name));
+        Ok(file)
+    }
+
     /// Moves every file into place.
     pub fn commit(self) -> Result<()> {
+        let _uninterrupted = temporary_files();
         self.files.into_iter().try_for_each(|(temporary, destination)| {
             temporary.persist(&destination).map_err(|failure| Error::io("write", &destination, failure.error))
         })
     }
+}
+
+/// Whether this is a pipe or a device.
+pub fn is_stream(path: &Path) -> bool {
+    path.metadata().is_ok_and(|existing| !existing.is_file() && !existing.is_dir())
+}
+
+/// The one name of the file that writing to `path` would make or replace, or why there can be none.
+pub fn destination(path: &Path) -> io::Result<PathBuf> {
+    if path.is_dir() {
+        return Err(io::ErrorKind::IsADirectory.into());
+    }
+    // Renaming over a symbolic link would replace the link, not the file that it names.
+    fs::canonicalize(path).or_else(|_| {
+        let whole = std::path::absolute(path)?;
+        let folder = whole.parent().and_then(|folder| fs::canonicalize(folder).ok());
+        let place = folder.filter(|folder| folder.is_dir()).zip(whole.file_name());
+        place.map(|(folder, name)| folder.join(name)).ok_or(io::Error::other("its folder does not exist"))
+    })
 }

@@ -24,9 +24,7 @@ fn read(name: &str, file: impl AsRef<[u8]>, elem: Elem, rank: usize) -> Result<L
 }
 
 fn values(tensor: &Tensor) -> Vec<f64> {
-    let number =
-        |value: Scalar| value.as_float().unwrap_or(value.as_int().unwrap_or(value.bits as i64) as f64);
-    tensor.iter().map(number).collect()
+    tensor.iter().map(convert::number).collect()
 }
 
 #[track_caller]
@@ -116,6 +114,17 @@ fn lying_headers_are_refused() {
     assert_fails(claims(&"(".repeat(5000)), "records");
     assert_fails(read("x.npy", b"\x93NUMPY\x02\0\xff\xff\xff\xff{", Elem::F32, 1), "the limit is");
 
+    assert_fails(
+        read("x.npy", npy(1, "'<f4'", false, "(2000000000, 0)", &[]), Elem::F32, 2),
+        "the limit is 2^30",
+    );
+
+    let mut png = Vec::new();
+    let mut writer = png::Encoder::new(&mut png, 16_000, 16_000).write_header().unwrap();
+    writer.write_chunk(png::chunk::IDAT, &[0x78, 1]).unwrap();
+    drop(writer);
+    assert_fails(read("x.png", png, Elem::U8, 2), "ends before all of its 16000 by 16000 pixels");
+
     let header = br#"{"x":{"dtype":"F32","shape":[1000000000],"data_offsets":[0,4000000000]}}"#;
     let file = [&(header.len() as u64).to_le_bytes(), &header[..]].concat();
     assert_fails(read("x.safetensors", file, Elem::F32, 1), "not a whole safetensors file");
@@ -151,7 +160,7 @@ fn a_file_cut_short_is_never_read_and_a_damaged_one_never_panics() {
 
 #[test]
 fn tables_as_people_save_them_read_alike() {
-    let files: [&[u8]; 14] = [
+    let files: [&[u8]; 17] = [
         b"1.5,-2\n3,400\n",
         b"\xef\xbb\xbf1.5,-2\r\n3,400",
         b"1.5,-2\r3,400\r",
@@ -165,6 +174,9 @@ fn tables_as_people_save_them_read_alike() {
         b"  1.5   -2\n  3.0  400\n",
         b",x1,e2\n,1.5,\xe2\x88\x922\n,+3,400\xc2\xa0\n",
         b"\"two\nlines\",b\n1.5,-2\n3,400\n",
+        b"1.5|-2\n3|400\n",
+        b"1.5,\t-2\n3,\t400\n",
+        b"\xff\xfe1\x00,\x005\x00\t\x00-\x002\x00\n\x003\x00\t\x004\x000\x000\x00",
         b"Title,\n,\n1.5,-2\n3,400\n",
     ];
     for file in files {
@@ -191,14 +203,40 @@ fn doubtful_tables_name_the_cause() {
         ("1.234;5\n", "`1.234` could be a decimal or a number of thousands"),
         ("\"1,234\",5\n", "`1,234` could be"),
         ("1.234,5;6\n", "both points and commas"),
-        ("1\0,\x002\0", "UTF-8"),
+        ("1\0,\x002\0", r"found `1\0`"),
+        ("1\u{a0}234\n", r"found `1\u{a0}234`"),
+        ("1\n#WERT!\n3\n", "line 2, column 1: expected f32, found `#WERT!`"),
+        ("1\n1.#INF\n", "found `1.#INF`"),
         ("a\n\"\"\n1\n", "line 2: expected f32, found an empty cell"),
         ("a,b\n", "no row holds a number"),
     ] {
         assert_fails(read("x.csv", file, Elem::F32, 2), cause);
     }
-    assert_fails(read("x.csv", "1,5\n2,5\n", Elem::F32, 1), "decimal marks");
+    for file in ["1,5\n2,5\n", "1,5\n2\n", "1\n2,5\n"] {
+        assert_fails(read("x.csv", file, Elem::F32, 1), "decimal marks");
+    }
     assert_fails(read("x.csv", "256\n", Elem::U8, 1), "expected u8, found `256`");
+}
+
+#[test]
+fn a_row_that_may_be_a_header_is_noted() {
+    for (file, note) in [
+        ("a,b\n1,2\n", "took line 1, `a, b`, as a header"),
+        ("a,b\n1,2,3\n", "as a title"),
+        ("0,1\n0.5,2.5\n", "header=False"),
+    ] {
+        let notes = read("x.csv", file, Elem::F32, 2).unwrap().notes;
+        assert!(notes[0].contains(note), "{notes:?}");
+    }
+    assert!(read("x.csv", "0,1\n2,3\n", Elem::F32, 2).unwrap().notes.is_empty());
+}
+
+#[test]
+fn a_table_past_the_limit_is_refused() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    file.as_file().set_len(crate::file::MOST_TEXT_BYTES + 1).unwrap();
+    let wanted = Wanted { name: "x", elem: Elem::F32, shape: vec![None] };
+    assert_fails(Format::Csv.read(file.path(), &wanted), "the limit of 256 MiB");
 }
 
 /// A PNG of one row, of a depth that the `image` crate does not write.

@@ -38,6 +38,7 @@ static ALLOCATOR: Reporting = Reporting;
 
 /// Ends the process with an error. It allocates nothing, so an allocator may call it.
 fn out_of_memory(bytes: usize) -> ! {
+    tegula_data::staged::abandon();
     _ = writeln!(io::stderr(), "error: out of memory: {bytes} more bytes could not be had");
     std::process::exit(1)
 }

@@ -3,7 +3,6 @@
 use std::ops::{Deref, DerefMut, Range};
 
 use memmap2::MmapMut;
-
 use tegula_compiler::{Error, ErrorKind, Result};
 
 const CACHE_LINE: usize = 64;

@@ -2,15 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use tegula_compiler::unit::{Purpose, Unit};
+use tegula_compiler::{Error, Result, isa, machine, weights};
+use tegula_data::Shared;
 use tegula_ir::target::Isa;
 
 use crate::options::Program;
 use crate::program::Code;
 use crate::{console, save};
-use tegula_compiler::isa;
-use tegula_compiler::unit::{Purpose, Unit};
-use tegula_compiler::{Error, Result, machine};
-use tegula_data::Shared;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -41,24 +40,24 @@ pub fn run(args: Args) -> Result<()> {
     let Code::Source(unit) = args.program.open(settings)?.code else {
         return Err(Error::usage("this is a plan already; `tg upgrade` compiles one again"));
     };
-    let same = |path: &Path| {
-        path.canonicalize().is_ok_and(|path| args.output.canonicalize().is_ok_and(|to| to == path))
-    };
-    if unit.source.files.iter().any(|(path, _)| same(path)) {
-        return Err(Error::usage(format!(
-            "the plan would replace the source file {}",
-            args.output.display()
-        )));
-    }
+    let files = unit.source.files.iter().map(|(path, _)| path).chain(&unit.source.data_files);
+    let mut sources: Vec<&Path> = files.chain([&args.program.file]).map(PathBuf::as_path).collect();
+    let replacement = unit.settings.weights.as_deref();
+    sources.extend(
+        unit.graph.weights.iter().filter_map(|weight| weights::file(&unit.graph, weight, replacement)),
+    );
+    sources.dedup();
+    save::check([args.output.as_path()], &sources)?;
     write(&unit, &isas, &unit.load_weights()?, &args.output, args.weights_beside)
 }
 
 /// Compiles a plan and saves it, together with any file of weights.
 pub fn write(unit: &Unit, isas: &[Isa], weights: &[Shared], path: &Path, weights_beside: bool) -> Result<()> {
     let weights_path = path.with_extension("tgw");
+    save::check([path].into_iter().chain(weights_beside.then_some(&*weights_path)), &[])?;
     let beside =
         weights_path.file_name().filter(|_| weights_beside).map(|name| name.to_string_lossy().into());
-    let package = unit.package(isas, weights, Purpose::Keep { beside })?;
+    let package = console::busy("compiling", || unit.package(isas, weights, Purpose::Keep { beside }))?;
     console::diagnostics(&package.warnings());
     save::together(|staged| {
         if let Some(weights) = &package.written.weights {

@@ -4,6 +4,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use indicatif::ProgressBar;
+use tegula_compiler::Result;
+use tegula_compiler::machine::{file, gpus, host};
+use tegula_compiler::settings::{self, Settings};
+use tegula_compiler::source::Source;
+use tegula_compiler::unit::Unit;
 use tegula_ir::machine::{Device, Machine};
 use tegula_ir::tensor::Tensor;
 use tegula_runtime::Runtime;
@@ -12,11 +17,6 @@ use crate::bench::time_runs;
 use crate::engine::Native;
 use crate::inputs::ir_elem;
 use crate::{console, options, save};
-use tegula_compiler::Result;
-use tegula_compiler::machine::{file, gpus, host};
-use tegula_compiler::settings::{self, Settings};
-use tegula_compiler::source::Source;
-use tegula_compiler::unit::Unit;
 
 const KERNELS: &str = include_str!("calibrate.tg");
 const MEASUREMENTS: u32 = 11;
@@ -42,6 +42,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    save::check(args.output.as_deref(), &[])?;
     let mut machine = host::machine();
     let cpu = machine.host_cpu();
     let mut probe = Probe {
@@ -74,8 +75,10 @@ fn measure_gpu(machine: &mut Machine, gpu: &gpus::Found, index: usize, args: &Ar
     // Beyond any GPU's caches.
     let bytes = if gpu.is_software() { 16 << 20 } else { 128 << 20 };
     let runtime = Runtime::builder().device(args.device.into()).build();
-    let rates =
-        tegula_runtime::internal::measure_gpu(&runtime, index, bytes, Duration::from_secs_f64(args.seconds))?;
+    let budget = Duration::from_secs_f64(args.seconds);
+    let rates = console::busy("measuring a GPU", || {
+        tegula_runtime::internal::measure_gpu(&runtime, index, bytes, budget)
+    })?;
     let link = machine.link(machine.host(), machine.devices[gpu.id].memory).expect("it was added with one");
     let (device, link) = (&mut machine.devices[gpu.id], &mut machine.links[link]);
     (device.gflops, device.gb_per_s) = (rounded(rates.gflops), rounded(rates.gb_per_s));

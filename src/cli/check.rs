@@ -1,13 +1,12 @@
 //! `tg check`
 
+use tegula_compiler::unit::Unit;
+use tegula_compiler::{Error, ErrorKind, Result, weights};
 use tegula_ir::graph::Body;
 
 use crate::console;
 use crate::options::Program;
-use crate::program::PlanFile;
-use tegula_compiler::unit::Unit;
-use tegula_compiler::weights;
-use tegula_compiler::{Error, Result};
+use crate::program::Code;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -21,11 +20,8 @@ pub struct Args {
 
 pub fn run(Args { program }: Args) -> Result<()> {
     if program.is_plan() {
-        let plan = PlanFile::open(&program.file)?;
-        let (file, contents) = (plan.parse()?, plan.program()?);
-        let whole =
-            contents.sections.iter().try_for_each(|section| file.schedule(&contents, section).map(drop));
-        return whole.map_err(|cause| plan.fault(cause));
+        let Code::Plan(plan) = program.open(program.settings())?.code else { return Ok(()) };
+        return plan.check();
     }
     let mut settings = program.settings();
     let machine = settings.machine()?;
@@ -37,14 +33,18 @@ pub fn run(Args { program }: Args) -> Result<()> {
     console::diagnostics(&diagnostics);
 
     // The rest needs one pipeline with every dim known, which a library file need not have.
-    let Ok(unit) = Unit::new(source, settings, machine) else { return Ok(()) };
+    let unit = match Unit::new(source, settings, machine) {
+        Err(error) if error.kind() == ErrorKind::Program => return Ok(()),
+        unit => unit?,
+    };
     let (graph, replacement) = (&unit.graph, unit.settings.weights.as_deref());
     let is_at_hand = |weight| weights::file(graph, weight, None).is_some_and(|file| file.exists());
     if replacement.is_some() || graph.weights.iter().all(is_at_hand) {
         unit.load_weights()?;
     }
     if unit.settings.target.is_some() || names_machine(&graph.main) {
-        console::diagnostics(&unit.plan(unit.settings.reported_isa(&unit.machine)?)?.warnings);
+        let isa = unit.settings.reported_isa(&unit.machine)?;
+        console::diagnostics(&console::busy("scheduling", || unit.plan(isa))?.warnings);
     }
     Ok(())
 }

@@ -1,15 +1,16 @@
 //! `tg devices`
 
 use serde_json::{Value, json};
-use tegula_ir::machine::{Device, GpuLimits};
-
-use crate::console;
-use tegula_compiler::Result;
-use tegula_compiler::isa;
 use tegula_compiler::machine::gpus::{self, Found};
 use tegula_compiler::machine::{builtin, host};
+use tegula_compiler::{Result, isa};
+use tegula_ir::machine::{Device, GpuLimits};
+use tegula_ir::schedule::Bytes;
+
+use crate::console;
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  tg devices\n  tg devices --json")]
 pub struct Args {
     /// Print JSON
     #[arg(long)]
@@ -30,7 +31,7 @@ pub fn run(args: Args) -> Result<()> {
         });
         return console::print_json(&[cpu].into_iter().chain(gpus.iter().map(gpu_json)).collect::<Vec<_>>());
     }
-    let [first, second, third] = cpu.cache_bytes.map(console::bytes);
+    let [first, second, third] = cpu.cache_bytes.map(Bytes);
     let mut lines = vec![
         format!("{}: {model}", cpu.name),
         format!("  workers   {}", cpu.workers),
@@ -59,8 +60,7 @@ fn gpu_json(&(device, gpu): &(&Device, &Found)) -> Value {
 fn gpu_text(&(device, gpu): &(&Device, &Found)) -> String {
     let GpuLimits { bindings, invocations, .. } = device.limits;
     let [binding, buffer, workgroup] =
-        [device.limits.binding_bytes, device.limits.buffer_bytes, device.limits.workgroup_bytes]
-            .map(console::bytes);
+        [device.limits.binding_bytes, device.limits.buffer_bytes, device.limits.workgroup_bytes].map(Bytes);
     let only = if gpu.is_software() { ", so only `--device gpu` uses it" } else { "" };
     let lines = [
         format!("\n{}: {}", device.name, gpu.model),

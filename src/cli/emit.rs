@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 
 use tegula_backends::{cpu, wgsl};
+use tegula_compiler::settings::Device;
+use tegula_compiler::{Error, Planned, Result};
 use tegula_ir::schedule::{Action, Code};
 
 use crate::console;
 use crate::options::Program;
-use tegula_compiler::Planned;
-use tegula_compiler::settings::Device;
-use tegula_compiler::{Error, Result};
 
 #[derive(clap::Args)]
 #[command(after_help = "\

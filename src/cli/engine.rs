@@ -3,8 +3,12 @@
 use std::time::{Duration, Instant};
 
 use tegula_backends::assemble;
+use tegula_compiler::settings::Device;
+use tegula_compiler::unit::{Purpose, Unit};
+use tegula_compiler::{Error, ErrorKind, Planned, Result};
+use tegula_data::{Shared, copy};
 use tegula_ir::interpret::Interpreter;
-use tegula_ir::tensor::Tensor;
+use tegula_ir::tensor::{Tensor, element_count};
 use tegula_runtime::{Input, Instance, Output, Plan, Runtime};
 
 use crate::buffer::Buffer;
@@ -12,13 +16,11 @@ use crate::console;
 use crate::inputs::ir_elem;
 use crate::options::{Execution, Program};
 use crate::program::{Code, runnable};
-use tegula_compiler::Planned;
-use tegula_compiler::settings::Device;
-use tegula_compiler::unit::{Purpose, Unit};
-use tegula_compiler::{Error, ErrorKind, Result};
-use tegula_data::{Shared, reserve};
 
 pub trait Engine {
+    /// Gives every input, in the signature's order, for the runs that follow.
+    fn set_inputs(&mut self, inputs: Vec<Tensor>) -> Result<()>;
+
     /// Runs once, and then for as long as `again` says.
     fn run(&mut self, again: &mut dyn FnMut() -> bool) -> Result<()>;
 
@@ -94,7 +96,7 @@ impl Native {
         let start = Instant::now();
         let weights = unit.load_weights()?;
         let reading = start.elapsed();
-        let mut package = unit.package(&[isa], &weights, Purpose::Run)?;
+        let mut package = console::busy("compiling", || unit.package(&[isa], &weights, Purpose::Run))?;
         let compiling = start.elapsed() - reading;
         console::diagnostics(&package.warnings());
 
@@ -108,27 +110,21 @@ impl Native {
 
     /// `start` is when the plan began to load.
     fn new(plan: Plan, start: Instant, runtime: &Runtime, inputs: Vec<Tensor>) -> Result<Native> {
-        let mut instance = Instance::new(&plan, runtime)?;
-        let loading = start.elapsed();
-        let inputs = inputs.into_iter().map(|tensor| Ok((Buffer::copy_of(&tensor.bytes)?, tensor.shape)));
-        let inputs = inputs.collect::<Result<Vec<_>>>()?;
-        let is_served = !super::ranks::is_server();
-        is_served.then(|| instance.resolve(&bind(&plan, &inputs))).transpose()?;
-        let outputs =
-            plan.signature().outputs.iter().filter(|_| is_served).enumerate().map(|(index, output)| {
-                Buffer::zeroed(instance.output_shape(index).iter().product::<usize>() * output.elem.bytes())
-            });
-        let outputs = outputs.collect::<Result<_>>()?;
-        Ok(Native {
+        let instance = Instance::new(&plan, runtime)?;
+        let mut native = Native {
+            loading: start.elapsed(),
             plan,
             instance,
             threads: runtime.threads(),
             planned: None,
             compiling: Duration::ZERO,
-            loading,
-            inputs,
-            outputs,
-        })
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+        };
+        if !super::ranks::is_server() {
+            native.set_inputs(inputs)?;
+        }
+        Ok(native)
     }
 }
 
@@ -147,12 +143,21 @@ fn bind<'a>(plan: &Plan, inputs: &'a [(Buffer, Vec<usize>)]) -> Vec<Input<'a>> {
 }
 
 pub fn copied(elem: tegula_runtime::Elem, shape: &[usize], from: &[u8]) -> Result<Tensor> {
-    let mut bytes = reserve(ir_elem(elem), shape.iter().product())?;
-    bytes.extend_from_slice(from);
-    Ok(Tensor { elem: ir_elem(elem), shape: shape.to_vec(), bytes })
+    Ok(Tensor { elem: ir_elem(elem), shape: shape.to_vec(), bytes: copy(from)? })
 }
 
 impl Engine for Native {
+    fn set_inputs(&mut self, inputs: Vec<Tensor>) -> Result<()> {
+        let inputs = inputs.into_iter().map(|tensor| Ok((Buffer::copy_of(&tensor.bytes)?, tensor.shape)));
+        self.inputs = inputs.collect::<Result<_>>()?;
+        self.instance.resolve(&bind(&self.plan, &self.inputs))?;
+        let outputs = self.plan.signature().outputs.iter().enumerate().map(|(index, output)| {
+            Buffer::zeroed(element_count(self.instance.output_shape(index)) * output.elem.bytes())
+        });
+        self.outputs = outputs.collect::<Result<_>>()?;
+        Ok(())
+    }
+
     fn run(&mut self, again: &mut dyn FnMut() -> bool) -> Result<()> {
         let inputs = bind(&self.plan, &self.inputs);
         let declared = self.plan.signature().outputs.iter();
@@ -213,6 +218,11 @@ fn failed(error: tegula_ir::interpret::Error) -> Error {
 }
 
 impl Engine for Interpreted<'_> {
+    fn set_inputs(&mut self, inputs: Vec<Tensor>) -> Result<()> {
+        self.inputs = inputs;
+        Ok(())
+    }
+
     fn run(&mut self, again: &mut dyn FnMut() -> bool) -> Result<()> {
         loop {
             self.outputs = self.interpreter.run(&self.inputs).map_err(failed)?;

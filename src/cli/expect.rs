@@ -2,21 +2,20 @@
 
 use std::path::Path;
 
+use tegula_compiler::{Error, Result};
+use tegula_data::convert::{is_real, number, subscripts, text};
+use tegula_data::{Format, Wanted, type_name};
 use tegula_ir::tensor::Tensor;
 
 use crate::console;
-use crate::summary::number;
-use tegula_compiler::{Error, Result};
-use tegula_data::convert::{is_real, subscripts, text};
-use tegula_data::{Format, Wanted, type_name};
 
 #[derive(clap::Args, Clone, Copy)]
 pub struct Tolerance {
     /// An element may differ from the expected one by ATOL + RTOL * |expected| [default: 1e-5 for floats, else 0]
-    #[arg(long, value_parser = super::options::not_negative)]
+    #[arg(long, requires = "expect", value_parser = super::options::not_negative)]
     rtol: Option<f64>,
     /// See --rtol [default: 1e-8 for floats, else 0]
-    #[arg(long, value_parser = super::options::not_negative)]
+    #[arg(long, requires = "expect", value_parser = super::options::not_negative)]
     atol: Option<f64>,
 }
 

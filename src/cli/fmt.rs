@@ -1,12 +1,11 @@
 //! `tg fmt`
 
-use std::fs;
 use std::path::PathBuf;
 
-use similar::TextDiff;
+use tegula_compiler::{Error, Result};
+use tegula_data::file;
 
 use crate::{console, save};
-use tegula_compiler::{Error, Result};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -25,7 +24,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let mut changes = Vec::new();
     for path in &args.files {
-        let old = fs::read(path).map_err(|cause| Error::io("read", path, cause))?;
+        let old = file::read(path, file::MOST_TEXT_BYTES).map_err(|cause| Error::io("read", path, cause))?;
         let new = tegula_lang::format(&path.display().to_string(), &old).map_err(Error::program)?;
         if new.as_bytes() != old {
             changes.push((path, old, new));
@@ -41,7 +40,7 @@ pub fn run(args: Args) -> Result<()> {
     let mut names = Vec::new();
     for (path, old, new) in &changes {
         let (name, old) = (path.display().to_string(), String::from_utf8_lossy(old));
-        console::print(TextDiff::from_lines(&*old, new).unified_diff().header(&name, &name).to_string())?;
+        console::print_diff((&name, &old), (&name, new))?;
         names.push(name);
     }
     if names.is_empty() { Ok(()) } else { Err(Error::data(format!("not formatted: {}", names.join(", ")))) }

@@ -1,17 +1,16 @@
 //! Where the frames of a stream come from.
 
 use std::cmp::Ordering;
-use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use tegula_compiler::{Error, Result};
+use tegula_data::{Format, Stack, Wanted};
 use tegula_ir::tensor::Tensor;
 
 use crate::console;
-use tegula_compiler::{Error, Result};
-use tegula_data::{self, Format, Stack, Wanted};
 
 /// An input that has a value for each frame.
 pub enum Source {
@@ -32,11 +31,11 @@ pub enum Piece {
 
 impl Source {
     /// Gives `None` for a value that is the same for every frame.
-    pub fn open(value: &str, wanted: &Wanted) -> Result<Option<Source>> {
-        if value == "-" {
+    pub fn open(value: &Path, wanted: &Wanted) -> Result<Option<Source>> {
+        if value == Path::new("-") {
             return Ok(Some(Source::Pipe(None)));
         }
-        let path = PathBuf::from(value);
+        let path = value.to_owned();
         let Ok(metadata) = fs::metadata(&path) else { return Ok(None) };
         if metadata.is_dir() {
             return files_in(&path).map(|files| Some(Source::Folder(files)));
@@ -49,7 +48,11 @@ impl Source {
         }
         match Stack::open(&path, wanted).map_err(|error| error.within(path.display()))? {
             Some(stack) if stack.frames() == 0 => Err(Error::data("it has no frames").within(path.display())),
-            stack => Ok(stack.map(|stack| Source::Stack(path, Arc::new(stack)))),
+            Some(stack) => {
+                stack.note().inspect(|note| console::note(format!("{}: {note}", path.display())));
+                Ok(Some(Source::Stack(path, Arc::new(stack))))
+            }
+            None => Ok(None),
         }
     }
 
@@ -171,6 +174,11 @@ impl Frames {
         self.feeds.iter().any(|(feed, _)| feed.source.frames().is_none())
     }
 
+    /// Without the frames before `first`, unless one of them cannot be read.
+    pub fn starting_at(self, first: usize) -> impl Iterator<Item = Frame> + Send {
+        self.filter(move |(number, pieces)| *number >= first || pieces.is_err())
+    }
+
     fn read(&mut self, frame: usize) -> Result<Option<Vec<Piece>>> {
         let (mut pieces, mut ended) = (Vec::new(), None);
         for (feed, reader) in &mut self.feeds {
@@ -225,69 +233,5 @@ impl Iterator for Frames {
         let pieces = self.read(frame).transpose()?;
         self.next = pieces.is_ok().then_some(frame + 1);
         Some((frame, pieces))
-    }
-}
-
-/// Hands frames from a thread that reads them to the stream, which can then stop while that thread is
-/// waiting on a pipe.
-#[derive(Default)]
-pub struct Relay {
-    mailbox: Mutex<Mailbox>,
-    changed: Condvar,
-}
-
-#[derive(Default)]
-struct Mailbox {
-    frames: VecDeque<Frame>,
-    closed: bool,
-}
-
-impl Relay {
-    /// Up to `room` frames wait. With `drop_late`, one more takes the place of the oldest. An error never does.
-    pub fn start(
-        self: &Arc<Relay>,
-        frames: impl Iterator<Item = Frame> + Send + 'static,
-        drop_late: bool,
-        room: usize,
-    ) -> Result<()> {
-        let writer = self.clone();
-        let reader = std::thread::Builder::new().spawn(move || {
-            for frame in frames {
-                let replaces = drop_late && frame.1.is_ok();
-                let mut mailbox = writer.wait_until(|mailbox| replaces || mailbox.frames.len() < room);
-                if mailbox.closed {
-                    return;
-                }
-                if mailbox.frames.len() == room {
-                    mailbox.frames.pop_front();
-                }
-                mailbox.frames.push_back(frame);
-                writer.changed.notify_all();
-            }
-            writer.wait_until(|mailbox| mailbox.frames.is_empty()).closed = true;
-            writer.changed.notify_all();
-        });
-        reader
-            .map(drop)
-            .map_err(|cause| Error::data(format!("cannot start a thread to read the frames: {cause}")))
-    }
-
-    /// All the frames that have arrived, once there are any. There are none at the end.
-    pub fn next(&self) -> Vec<Frame> {
-        let frames = self.wait_until(|mailbox| !mailbox.frames.is_empty()).frames.drain(..).collect();
-        self.changed.notify_all();
-        frames
-    }
-
-    /// Gives no more frames.
-    pub fn close(&self) {
-        *self.wait_until(|_| true) = Mailbox { frames: VecDeque::new(), closed: true };
-        self.changed.notify_all();
-    }
-
-    fn wait_until(&self, ready: impl Fn(&Mailbox) -> bool) -> MutexGuard<'_, Mailbox> {
-        let mailbox = self.mailbox.lock().unwrap_or_else(PoisonError::into_inner);
-        let waited = self.changed.wait_while(mailbox, |mailbox| !mailbox.closed && !ready(mailbox));
-        waited.unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -2,16 +2,18 @@
 
 use serde::Serialize;
 use serde_json::{Value, json};
+use tegula_compiler::unit::Unit;
+use tegula_compiler::{Result, isa};
+use tegula_data::type_name;
+use tegula_ir::schedule::Bytes;
+use tegula_ir::tensor::element_count;
 use tegula_plan::Store;
 use tegula_runtime::{Axis, Signature, TensorInfo};
 
 use crate::console;
 use crate::options::Program;
-use crate::program::{Code, PlanFile};
-use tegula_compiler::Result;
-use tegula_compiler::isa;
-use tegula_compiler::unit::Unit;
-use tegula_data::type_name;
+use crate::plan_file::PlanFile;
+use crate::program::Code;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  tg info edges.tgp\n  tg info edges.tg -D H=2160 --json")]
@@ -47,8 +49,7 @@ pub fn run(Args { json, program }: Args) -> Result<()> {
         Code::Source(unit) => of_source(unit)?,
         Code::Plan(plan) => of_plan(plan)?,
     };
-    let bytes =
-        |state: &TensorInfo| (state.max_shape().iter().product::<usize>() * state.elem.bytes()) as u64;
+    let bytes = |state: &TensorInfo| (element_count(&state.max_shape()) * state.elem.bytes()) as u64;
     build.state_bytes = signature.states.iter().map(bytes).sum();
     if json {
         console::print_json(&as_json(signature, build))
@@ -63,7 +64,7 @@ fn of_source(unit: &Unit) -> Result<Build> {
     let mut build = Build { target: unit.machine.name.clone(), ..Build::default() };
     for isa in isas {
         build.isas.push(isa::name(isa).to_owned());
-        let planned = unit.plan(isa)?;
+        let planned = console::busy("scheduling", || unit.plan(isa))?;
         build.gpu |= planned.schedule.uses_gpu(&planned.machine);
         for planned in [&planned].into_iter().chain(planned.fallback.as_deref()) {
             build.arena_bytes = build.arena_bytes.max(planned.schedule.main.arenas.iter().sum());
@@ -143,8 +144,7 @@ fn as_text(signature: &Signature, build: &Build) -> String {
         let body = if task.has_body { ", with a body" } else { "" };
         format!("{}({}) -> ({}){body}", task.name, task.params.join(", "), task.results.join(", "))
     });
-    let [arena, state, weights] =
-        [build.arena_bytes, build.state_bytes, build.weights_bytes].map(console::bytes);
+    let [arena, state, weights] = [build.arena_bytes, build.state_bytes, build.weights_bytes].map(Bytes);
     let beside = build.weights_file.as_ref().map_or(String::new(), |file| format!(" in {file}"));
     let rows: [(&str, Vec<String>); 10] = [
         ("pipeline", vec![signature.name.clone()]),

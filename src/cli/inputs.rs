@@ -3,20 +3,22 @@
 //! A file with a shape is read before compiling, since it may set dims. The rest take their shapes
 //! from the compiled signature.
 
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use tegula_backends::assemble;
-use tegula_ir::scalar::{Elem, Scalar};
+use tegula_compiler::{Error, Result};
+use tegula_data::{Format, Wanted, path_of_name, suggest, type_name};
+use tegula_ir::scalar::Elem;
 use tegula_ir::tensor::Tensor;
 use tegula_lang::Axis as Declared;
 use tegula_runtime::{Axis, Signature, TensorInfo};
 
-use crate::console;
 use crate::frames::{Piece, Source};
 use crate::options::Program;
-use tegula_compiler::{Error, Result};
-use tegula_data::suggest;
-use tegula_data::{self, Format, Wanted, convert, type_name};
+use crate::{console, random};
 
 enum Given {
     /// With the path or the text that it came from.
@@ -34,7 +36,7 @@ pub enum Missing {
 
 #[derive(Default)]
 pub struct Inputs {
-    given: Vec<(String, Given)>,
+    given: BTreeMap<String, Given>,
     /// The inputs of a stream that change from frame to frame. What is given for each is like its first.
     sources: Vec<(String, Source)>,
     /// Whether wide integers are likely to be indices, which a model checks, so that random ones are 0 or 1.
@@ -69,22 +71,20 @@ impl Inputs {
 
         // A raw file's length sets a dim only when nothing else can.
         for (parameter, wanted) in parameters.iter().zip(&wanted) {
-            let shaped =
-                parameters.iter().filter(|other| matches!(inputs.find(&other.name), Some(Given::Tensor(..))));
-            let decided: Vec<&Declared> = shaped.flat_map(|other| &other.axes).collect();
-            let open = |axis: &Declared| match axis {
-                Declared::Dim { name, per_run: false }
-                    if extent(axis).is_none() && !decided.contains(&axis) =>
-                {
+            let Some(Given::Raw(path)) = inputs.given.get(&parameter.name) else { continue };
+            let is_decided = |axis: &Declared| {
+                let mut sharing = parameters.iter().filter(|other| other.axes.contains(axis));
+                sharing.any(|other| matches!(inputs.given.get(&other.name), Some(Given::Tensor(..))))
+            };
+            let is_open = |axis: &Declared| match axis {
+                Declared::Dim { name, per_run: false } if extent(axis).is_none() && !is_decided(axis) => {
                     program.dims().iter().any(|dim| dim.name == *name && !dim.has_default)
                 }
                 _ => false,
             };
-            let given = inputs.given.iter_mut().find(|(name, _)| *name == parameter.name);
-            if let Some((_, given)) = given.filter(|_| parameter.axes.iter().any(open))
-                && let Given::Raw(path) = given
-            {
-                *given = read_file(Format::Raw, path.clone(), wanted)?;
+            if parameter.axes.iter().any(is_open) {
+                let given = read_file(Format::Raw, path.clone(), wanted)?;
+                inputs.given.insert(parameter.name.clone(), given);
             }
         }
         Ok(inputs)
@@ -101,25 +101,26 @@ impl Inputs {
                 let known = suggest(name, wanted.iter().map(|wanted| wanted.name));
                 return Err(Error::data(format!("the pipeline has no input named `{name}`; {known}")));
             };
-            if inputs.find(name).is_some() {
+            if inputs.given.contains_key(name) {
                 return Err(Error::usage(format!("input `{name}` is given twice")));
             }
-            inputs.add(value, wanted, options.streaming)?;
+            inputs.add(value.as_ref(), wanted, options.streaming)?;
         }
         if let Some(folder) = &options.in_dir {
+            let others = LazyCell::new(|| by_other_names(folder));
             std::fs::read_dir(folder).map_err(|cause| Error::io("read", folder, cause))?;
             for wanted in wanted {
-                let path = folder.join(format!("{}.npy", tegula_data::path_of_name(wanted.name)));
-                let path = if path.exists() { Some(path) } else { by_model_name(folder, wanted.name) };
-                if let Some(path) = path.filter(|_| inputs.find(wanted.name).is_none()) {
-                    inputs.add(&path.to_string_lossy(), wanted, options.streaming)?;
+                let path = Some(npy_in(folder, wanted.name)).filter(|path| path.exists());
+                let path = path.or_else(|| others.get(wanted.name)?.clone());
+                if let Some(path) = path.filter(|_| !inputs.given.contains_key(wanted.name)) {
+                    inputs.add(&path, wanted, options.streaming)?;
                 }
             }
         }
         Ok(inputs)
     }
 
-    fn add(&mut self, value: &str, wanted: &Wanted, streaming: bool) -> Result<()> {
+    fn add(&mut self, value: &Path, wanted: &Wanted, streaming: bool) -> Result<()> {
         let source = if streaming { Source::open(value, wanted) } else { Ok(None) };
         let source = source.map_err(|error| in_input(error, wanted.name))?;
         let given = match source.as_ref().map(|source| source.piece(0)) {
@@ -131,20 +132,16 @@ impl Inputs {
             },
             Some(Some(piece)) => Given::Tensor(
                 piece.decode(wanted).map_err(|error| in_input(error, wanted.name))?,
-                value.to_owned(),
+                value.display().to_string(),
             ),
         };
-        self.given.push((wanted.name.to_owned(), given));
+        self.given.insert(wanted.name.to_owned(), given);
         self.sources.extend(source.map(|source| (wanted.name.to_owned(), source)));
         Ok(())
     }
 
     pub fn take_sources(&mut self) -> Vec<(String, Source)> {
         std::mem::take(&mut self.sources)
-    }
-
-    fn find(&self, name: &str) -> Option<&Given> {
-        self.given.iter().find(|(given, _)| given == name).map(|(_, given)| given)
     }
 
     /// The files that have been read.
@@ -166,11 +163,8 @@ impl Inputs {
         let (mut given, most) = (self.given, if self.has_indices { 1 } else { u8::MAX });
         let mut slots = Vec::new();
         for (at, input) in signature.inputs.iter().enumerate() {
-            match given.iter().position(|(name, _)| *name == input.name) {
-                Some(found) => slots.push((at, given.swap_remove(found).1)),
-                None if missing == Missing::Random => slots.push((at, Given::Random)),
-                None => return Err(not_given(input, options)),
-            }
+            let found = given.remove(&input.name).or((missing == Missing::Random).then_some(Given::Random));
+            slots.push((at, found.ok_or_else(|| not_given(input, options))?));
         }
         // Files settle the per-run dims first, so that the others can follow them.
         slots.sort_by_key(|(_, given)| [matches!(given, Given::Random), matches!(given, Given::Raw(_))]);
@@ -182,7 +176,11 @@ impl Inputs {
             }
             let (tensor, origin) = match given {
                 Given::Tensor(tensor, origin) => (tensor, origin),
-                _ => (random(&wanted(input, &dims), input, most)?, "random".to_owned()),
+                _ => {
+                    let Wanted { name, elem, shape } = wanted(input, &dims);
+                    let shape = shape.iter().zip(input.max_shape()).map(|(set, max)| set.unwrap_or(max));
+                    (random::tensor(name, elem, shape.collect(), most)?, "random".to_owned())
+                }
             };
             check_shape(input, &tensor, &mut dims)
                 .map_err(|error| in_input(error.within(origin), &input.name))?;
@@ -193,18 +191,27 @@ impl Inputs {
     }
 }
 
-/// The one file whose name an import would have changed to this, so that a folder of a model's inputs
-/// serves its source too.
-fn by_model_name(folder: &Path, name: &str) -> Option<PathBuf> {
+/// The file of an input or an output in the folder of `--in-dir` or `--out-dir`.
+pub fn npy_in(folder: &Path, name: &str) -> PathBuf {
+    folder.join(format!("{}.npy", path_of_name(name)))
+}
+
+/// A folder's arrays, whatever the case of their extensions, by the names that an import would give them.
+/// So a folder of a model's inputs serves its source too. A name that two files share has neither.
+fn by_other_names(folder: &Path) -> HashMap<String, Option<PathBuf>> {
     #[cfg(feature = "onnx")]
     use tegula_onnx::legal_name;
     #[cfg(not(feature = "onnx"))]
     let legal_name = str::to_owned;
-    let files =
-        std::fs::read_dir(folder).ok()?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
-    let mut found =
-        files.filter(|file| file.strip_suffix(".npy").is_some_and(|stem| legal_name(stem) == name));
-    found.next().filter(|_| found.next().is_none()).map(|file| folder.join(file))
+    let mut found = HashMap::new();
+    for path in std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        if let (Ok(Format::Npy), Some(stem)) = (Format::of(&path), path.file_stem().and_then(OsStr::to_str)) {
+            for name in HashSet::from([stem.to_owned(), legal_name(stem)]) {
+                found.entry(name).and_modify(|only| *only = None).or_insert(Some(path.clone()));
+            }
+        }
+    }
+    found
 }
 
 /// One input of one frame of a stream.
@@ -271,20 +278,15 @@ fn in_input(error: Error, name: &str) -> Error {
 fn not_given(input: &TensorInfo, options: &Program) -> Error {
     let (name, ty) = (&input.name, type_name(input.elem, &input.shape));
     let remedy = match &options.in_dir {
-        Some(folder) => {
-            format!(
-                "there is no {}",
-                folder.join(format!("{}.npy", tegula_data::path_of_name(name))).display()
-            )
-        }
+        Some(folder) => format!("there is no {}", npy_in(folder, name).display()),
         None if input.shape.is_empty() => format!("give it with -i {name}=VALUE"),
         None => format!("give it with -i {name}=PATH or -i {name}=random"),
     };
     Error::data(format!("input `{name}` ({ty}) is missing; {remedy}"))
 }
 
-fn parse(value: &str, wanted: &Wanted) -> Result<Given> {
-    let path = PathBuf::from(value);
+fn parse(path: &Path, wanted: &Wanted) -> Result<Given> {
+    let (value, path) = (path.to_string_lossy(), path.to_owned());
     let digits = value.replace('_', "");
     let digits = match digits.split_once("0x").map(|(sign, hex)| (sign, u64::from_str_radix(hex, 16))) {
         Some((sign @ ("" | "-"), Ok(number))) => format!("{sign}{number}"),
@@ -295,11 +297,18 @@ fn parse(value: &str, wanted: &Wanted) -> Result<Given> {
         _ if value == "random" => Ok(Given::Random),
         (Ok(Format::Raw), _) => Ok(Given::Raw(path)),
         (Ok(format), _) => read_file(format, path, wanted),
-        (_, Some(number)) => Ok(Given::Tensor(Tensor::scalar(number), value.to_owned())),
-        (Err(_), None) if scalar && !path.exists() => {
-            Err(in_input(Error::data(format!("expected {}, found `{value}`", wanted.elem)), wanted.name))
+        (_, Some(number)) => Ok(Given::Tensor(Tensor::scalar(number), value.into())),
+        (Err(error), None) => {
+            let error = match path.metadata() {
+                Ok(found) if found.is_dir() => {
+                    Error::data(format!("{value} is a folder, which is for `tg stream` or --in-dir"))
+                }
+                Ok(_) => error.into(),
+                Err(_) if scalar => Error::data(format!("expected {}, found `{value}`", wanted.elem)),
+                Err(cause) => Error::io("read", &path, cause),
+            };
+            Err(in_input(error, wanted.name))
         }
-        (Err(error), None) => Err(in_input(error.into(), wanted.name)),
     }
 }
 
@@ -307,26 +316,4 @@ fn read_file(format: Format, path: PathBuf, wanted: &Wanted) -> Result<Given> {
     let loaded = format.read(&path, wanted).map_err(|error| in_input(error.into(), wanted.name))?;
     loaded.notes.iter().for_each(console::note);
     Ok(Given::Tensor(loaded.tensor, path.display().to_string()))
-}
-
-/// Floats from 0 to 1, and integers from 0 to `most` unless the type is narrower than 32 bits, when
-/// they take all its values. The input's name is the seed.
-fn random(wanted: &Wanted, input: &TensorInfo, most: u8) -> Result<Tensor> {
-    let shape: Vec<usize> =
-        wanted.shape.iter().zip(input.max_shape()).map(|(set, max)| set.unwrap_or(max)).collect();
-    let seed = wanted.name.bytes().fold(0u64, |seed, byte| seed.wrapping_mul(257).wrapping_add(byte.into()));
-    let mut rng = fastrand::Rng::with_seed(seed);
-    let (elem, count) = (wanted.elem, shape.iter().product());
-    let mut bytes = tegula_data::reserve(elem, count)?;
-    for _ in 0..count {
-        let value = match elem {
-            Elem::Bool => Scalar::bool(rng.bool()),
-            Elem::F32 => Scalar::f32(rng.f32()),
-            _ if convert::is_real(elem) => convert::real(elem, rng.f64()),
-            _ if elem.bytes() < 4 => Scalar::int(elem, rng.i64(..)),
-            _ => Scalar::int(elem, (rng.u8(..) & most).into()),
-        };
-        convert::push(&mut bytes, value);
-    }
-    Ok(Tensor { elem, shape, bytes })
 }

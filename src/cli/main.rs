@@ -20,8 +20,12 @@ mod import;
 mod info;
 mod inputs;
 mod options;
+mod outputs;
+mod plan_file;
 mod program;
+mod random;
 mod ranks;
+mod relay;
 mod run;
 mod save;
 mod schedule;
@@ -34,7 +38,6 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-
 use tegula_compiler::{Error, ErrorKind, Result};
 
 const EXAMPLES: &str = "\
@@ -48,7 +51,7 @@ Exit status: 0 on success, 1 if the program, its data or the run was at fault, 2
 
 /// Compiles .tg pipelines to vectorised, multi-threaded native code, and runs them.
 #[derive(Parser)]
-#[command(name = "tg", version, after_help = EXAMPLES)]
+#[command(name = "tg", version, after_help = EXAMPLES, args_override_self = true)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -94,12 +97,21 @@ fn main() -> ExitCode {
         // SAFETY: no other thread has started.
         unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
     }
+    // To a script, an empty variable is one that is not set.
+    for name in ["TG_THREADS", "TG_POLICY", "TG_DEVICE"] {
+        if std::env::var_os(name).is_some_and(|value| value.is_empty()) {
+            // SAFETY: as above.
+            unsafe { std::env::remove_var(name) };
+        }
+    }
+    save::watch_signals();
     // Exiting from the hook also covers a worker, which the other threads might otherwise wait for.
     std::panic::set_hook(Box::new(|panic| {
         #[cfg(feature = "gpu")]
         if tegula_runtime::internal::panic_is_gpu_loss() {
             return;
         }
+        tegula_data::staged::abandon();
         let place = panic.location().map_or(String::new(), |place| format!(" (at {place})"));
         console::error(&Error::internal(format!("{}{place}", panic.payload_as_str().unwrap_or("unknown"))));
         if std::env::var_os("RUST_BACKTRACE").is_some_and(|value| value != "0") {

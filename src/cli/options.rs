@@ -4,18 +4,17 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
+use tegula_compiler::isa;
+use tegula_compiler::settings::{Device, Effort, Objective, Settings};
 use tegula_runtime::internal::{GpuFault, RehearseGpu, flip_a_bit, slow_a_worker};
 use tegula_runtime::{Driver, Instance, Policy, Runtime};
 
 use crate::console;
-use tegula_compiler::isa;
-use tegula_compiler::settings::{Device, Settings};
-use tegula_compiler::settings::{Effort, Objective};
 
 const MOST_THREADS: u64 = 4096;
 
 /// Which pipeline a command is about, and how to compile it.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Program {
     /// A .tg source, a .tgp plan or an .onnx model
     pub file: PathBuf,
@@ -41,7 +40,7 @@ pub struct Program {
     pub streaming: bool,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[command(next_help_heading = "Compiling")]
 pub struct Compile {
     /// Set a dim, or the bound of a per-run dim
@@ -100,6 +99,17 @@ impl Program {
             ..Settings::default()
         }
     }
+
+    /// The same, with each of these `let`s as a further output.
+    pub fn exposing<'a>(&self, named: impl IntoIterator<Item = &'a (String, String)>) -> Settings {
+        let mut settings = self.settings();
+        for (name, _) in named {
+            if !settings.expose.contains(name) {
+                settings.expose.push(name.clone());
+            }
+        }
+        settings
+    }
 }
 
 /// How to run a pipeline.
@@ -130,10 +140,10 @@ pub struct Execution {
     /// Rehearse a fault: device-loss@K or device-panic@K (before the K-th GPU step, from 0),
     /// out-of-memory (on the GPU), slow-worker, or flip-bit@K (in the result of the K-th step)
     #[arg(long, value_name = "SPEC", value_parser = fault, conflicts_with = "interpret")]
-    pub inject: Option<Fault>,
+    pub inject: Vec<Fault>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub enum Fault {
     /// One worker runs at half speed.
     SlowWorker,
@@ -156,13 +166,14 @@ fn fault(text: &str) -> Result<Fault, &'static str> {
 
 impl Execution {
     pub fn runtime(&self, program: &Program) -> Runtime {
+        let of_gpu = |fault: &Fault| if let Fault::Gpu(fault) = *fault { Some(fault) } else { None };
         super::ranks::group()
             .map_or_else(Runtime::builder, |group| Runtime::builder().group(group))
             .threads(program.threads.unwrap_or_else(tegula_compiler::machine::host::cores))
             .device(program.compile.device.into())
             .fallback(!self.no_fallback)
             .pick_faster(self.pick_faster)
-            .rehearse(if let Some(Fault::Gpu(fault)) = self.inject { Some(fault) } else { None })
+            .rehearse(self.inject.iter().rev().find_map(of_gpu))
             .policy(self.policy)
             .pin(self.pin.iter().copied())
             .build()
@@ -170,10 +181,12 @@ impl Execution {
 
     pub fn configure(&self, instance: &mut Instance) -> crate::Result<()> {
         instance.set_timeout(self.timeout.map(Duration::from_secs_f64));
-        match self.inject {
-            Some(Fault::SlowWorker) => slow_a_worker(instance),
-            Some(Fault::FlipBit(after)) => flip_a_bit(instance, after),
-            Some(Fault::Gpu(_)) | None => {}
+        for &fault in &self.inject {
+            match fault {
+                Fault::SlowWorker => slow_a_worker(instance),
+                Fault::FlipBit(after) => flip_a_bit(instance, after),
+                Fault::Gpu(_) => {}
+            }
         }
         for path in &self.driver {
             // SAFETY: a driver is a program, and the user has asked to run this one.
@@ -197,10 +210,10 @@ pub fn assignment(text: &str) -> Result<(String, String), &'static str> {
     }
 }
 
-fn dim(text: &str) -> Result<(String, i64), &'static str> {
+pub fn dim(text: &str) -> Result<(String, i64), &'static str> {
     let (name, value) = assignment(text)?;
     let value = value.replace('_', "").parse().ok().filter(|&value: &i64| value >= 0);
-    Ok((name, value.ok_or("a dim is a whole number that is not negative")?))
+    Ok((name, value.ok_or("a dim is a whole number from 0 to 2147483647")?))
 }
 
 pub fn not_negative(text: &str) -> Result<f64, &'static str> {

@@ -1,25 +1,22 @@
 //! Opening the file that a command names, whether it is source or a plan.
 
-use std::path::{Path, PathBuf};
+use std::cell::LazyCell;
 use std::time::{Duration, Instant};
 
-use tegula_backends::assemble;
-use tegula_ir::graph::Weight;
+use tegula_compiler::machine::{self, host};
+use tegula_compiler::recipe::Recipe;
+use tegula_compiler::settings::Settings;
+use tegula_compiler::source::Source;
+use tegula_compiler::unit::Unit;
+use tegula_compiler::{Error, Planned, Result, isa};
+use tegula_data::file;
 use tegula_ir::target::Isa;
-use tegula_plan::Store;
-use tegula_runtime::{Loader, Plan, Signature};
+use tegula_runtime::Signature;
 
 use crate::console;
 use crate::inputs::Inputs;
 use crate::options::Program;
-use tegula_compiler::machine::host;
-use tegula_compiler::recipe::Recipe;
-use tegula_compiler::settings::{Device, Settings};
-use tegula_compiler::source::Source;
-use tegula_compiler::unit::Unit;
-use tegula_compiler::{Error, Result};
-use tegula_compiler::{Planned, isa};
-use tegula_data::Shared;
+use crate::plan_file::PlanFile;
 
 pub struct Opened {
     pub code: Code,
@@ -34,81 +31,6 @@ pub enum Code {
     Plan(PlanFile),
 }
 
-/// The bytes of a `.tgp` file. Errors name it.
-pub struct PlanFile {
-    pub path: PathBuf,
-    bytes: memmap2::Mmap,
-}
-
-impl PlanFile {
-    pub fn open(path: &Path) -> Result<PlanFile> {
-        // SAFETY: the map is only read, as plain data that is checked before use.
-        let bytes = std::fs::File::open(path).and_then(|file| unsafe { memmap2::Mmap::map(&file) });
-        Ok(PlanFile { path: path.to_owned(), bytes: bytes.map_err(|cause| Error::io("read", path, cause))? })
-    }
-
-    pub fn fault(&self, cause: impl std::fmt::Display) -> Error {
-        Error::data(cause).within(self.path.display())
-    }
-
-    pub fn parse(&self) -> Result<tegula_plan::File<'_>> {
-        tegula_plan::File::parse(&self.bytes).map_err(|cause| self.fault(cause))
-    }
-
-    pub fn program(&self) -> Result<tegula_plan::Program<'_>> {
-        self.parse()?.program().map_err(|cause| self.fault(cause))
-    }
-
-    pub fn recipe(&self) -> Result<Recipe> {
-        Recipe::of(&self.parse()?).map_err(|cause| self.fault(cause))
-    }
-
-    /// Whether it has steps on a GPU, or else was built to have all there that could go.
-    pub fn is_for_gpu(&self) -> Result<bool> {
-        let has_steps = self.program()?.sections.iter().any(|section| section.on_gpu);
-        Ok(has_steps || self.recipe()?.settings.device == Device::Gpu)
-    }
-
-    /// The pipeline and the weights that it was built from, whatever its format.
-    pub fn unpack(&self) -> Result<(Unit, Vec<Shared>)> {
-        let (file, unit) = (self.parse()?, self.recipe()?.unit()?);
-        let beside = match &file.origin.store {
-            Store::Beside { name, .. } => Some(PlanFile::open(&self.path.with_file_name(name))?),
-            Store::Embedded(_) => None,
-        };
-        if let Some(beside) = &beside {
-            file.check_weights(&beside.bytes).map_err(|cause| beside.fault(cause))?;
-        }
-        let store = beside.as_ref().map(|beside| &beside.bytes[..]).or(file.weights).unwrap_or_default();
-        let weight = |weight: &Weight| {
-            let (declared, source_file) = (&unit.graph.values[weight.value].ty, unit.weight_file(weight));
-            let wanted = (&weight.key, &source_file, assemble::elem(declared.elem));
-            let held = file.origin.weights.iter().find(|held| (&held.key, &held.file, held.elem) == wanted);
-            let held = held.and_then(|held| Some((&held.shape, held.span.of(store)?)));
-            let (shape, bytes) =
-                held.ok_or_else(|| self.fault(format!("the plan lacks the weight `{}`", weight.key)))?;
-            Ok(Shared {
-                elem: declared.elem,
-                shape: shape.iter().map(|&n| n as usize).collect(),
-                bytes: bytes.to_vec().into(),
-            })
-        };
-        let weights = unit.graph.weights.iter().map(weight).collect::<Result<_>>()?;
-        Ok((unit, weights))
-    }
-
-    /// Makes its code ready to run: the best of `isas`, or of all that it has.
-    pub fn load(&self, isas: &[String]) -> Result<Plan> {
-        let loader = match isas {
-            [] => Loader::new(),
-            _ => Loader::new()
-                .isa(isa::name(runnable(&Settings { isas: isas.to_vec(), ..Settings::default() })?)),
-        };
-        // SAFETY: a plan is a program, and the user has asked to run this one.
-        Ok(unsafe { loader.file(&self.path) }?)
-    }
-}
-
 /// The best instruction set that the settings allow and this CPU has.
 pub fn runnable(settings: &Settings) -> Result<Isa> {
     let asked = settings.isas_or(std::env::consts::ARCH, &[host::isa()])?;
@@ -120,8 +42,11 @@ pub fn runnable(settings: &Settings) -> Result<Isa> {
 }
 
 impl Program {
+    /// A plan may have any name.
     pub fn is_plan(&self) -> bool {
         self.file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("tgp"))
+            || self.file.is_file()
+                && file::map(&self.file).is_ok_and(|it| it.starts_with(&tegula_plan::MAGIC))
     }
 
     /// Parses the source or imports the model, and reads the inputs whose shapes may set its dims.
@@ -130,7 +55,7 @@ impl Program {
         #[cfg(feature = "onnx")]
         if tegula_compiler::source::is_model(&self.file) {
             let (model, inputs) = super::import::open(self)?;
-            let source = model.source(settings, &inputs.tensors())?;
+            let source = console::busy("importing", || model.source(settings, &inputs.tensors()))?;
             return Ok((source, inputs, start.elapsed()));
         }
         let source = Source::open(&self.file, settings)?;
@@ -145,14 +70,14 @@ impl Program {
         if self.is_plan() {
             let plan = PlanFile::open(&self.file)?;
             let signature = tegula_runtime::internal::signature(&plan.program()?.signature);
-            self.check_options(&signature).map_err(|error| error.within(self.file.display()))?;
+            self.check_options(&plan, &signature).map_err(|error| error.within(self.file.display()))?;
             let inputs = Inputs::for_plan(self, &signature)?;
             return Ok(Opened { code: Code::Plan(plan), signature, inputs, elapsed: Duration::ZERO });
         }
         let machine = settings.machine()?;
         let (source, inputs, parsing) = self.parse(&mut settings)?;
         let start = Instant::now();
-        let unit = Unit::new(source, settings, machine)?;
+        let unit = console::busy("checking", || Unit::new(source, settings, machine))?;
         let elapsed = parsing + start.elapsed();
         console::diagnostics(&unit.warnings);
         Ok(Opened { signature: unit.signature(), code: Code::Source(Box::new(unit)), inputs, elapsed })
@@ -185,24 +110,39 @@ impl Program {
     /// The schedule to report, with its warnings printed.
     pub fn planned(&self) -> Result<Planned> {
         let (unit, isa) = self.unit()?;
-        let planned = unit.plan(isa)?;
+        let planned = console::busy("scheduling", || unit.plan(isa))?;
         console::diagnostics(&planned.warnings);
         Ok(planned)
     }
 
-    /// Refuses the options that would need a plan to be compiled again.
-    fn check_options(&self, signature: &Signature) -> Result<()> {
+    /// The first option that asks for something other than what a plan was compiled with.
+    fn other_option(&self, plan: &PlanFile) -> Result<Option<&'static str>> {
         let options = &self.compile;
-        let given = [
+        let recipe = LazyCell::new(|| plan.recipe());
+        let built = |holds: &dyn Fn(&Recipe) -> bool| recipe.as_ref().is_ok_and(holds);
+        let target = options.target.as_ref().map(|_| self.settings().machine()).transpose()?;
+        let differs = [
             ("--weights", options.weights.is_some()),
             ("--per-run", !options.per_run.is_empty()),
-            ("--target", options.target.is_some()),
-            ("--effort", options.effort.is_some()),
-            ("--objective", options.objective.is_some()),
             ("--profile", options.profile.is_some()),
-            ("--no-fuse", options.no_fuse),
+            (
+                "--target",
+                target.is_some_and(|asked| !built(&|it| it.machine.1 == machine::file::print(&asked))),
+            ),
+            ("--effort", options.effort.is_some_and(|asked| !built(&|it| it.settings.effort == asked))),
+            (
+                "--objective",
+                options.objective.is_some_and(|asked| !built(&|it| it.settings.objective == asked)),
+            ),
+            ("--no-fuse", options.no_fuse && !built(&|it| it.settings.no_fuse)),
         ];
-        if let Some((option, _)) = given.into_iter().find(|&(_, given)| given) {
+        Ok(differs.into_iter().find_map(|(option, differs)| differs.then_some(option)))
+    }
+
+    /// Refuses the options that would need a plan to be compiled again.
+    fn check_options(&self, plan: &PlanFile, signature: &Signature) -> Result<()> {
+        let options = &self.compile;
+        if let Some(option) = self.other_option(plan)? {
             return Err(Error::usage(format!("a plan is already compiled; give {option} to `tg build`")));
         }
         if let Some(other) = options.pipeline.as_ref().filter(|&name| *name != signature.name) {

@@ -3,16 +3,14 @@
 use std::ffi::OsString;
 use std::sync::OnceLock;
 
+use tegula_compiler::unit::Unit;
+use tegula_compiler::{Error, Result, is_for_servers};
 use tegula_passes::collectives::{exchanges_messages, is_distributed};
-use tegula_runtime::Group;
-use tegula_runtime::internal;
+use tegula_runtime::{Group, internal};
 
 use crate::engine;
 use crate::options::{Execution, Program};
 use crate::program::Code;
-use tegula_compiler::is_for_servers;
-use tegula_compiler::unit::Unit;
-use tegula_compiler::{Error, Result};
 
 /// Set once this process has joined others, which it does only for a pipeline that needs them.
 static JOB: OnceLock<(Group, Work)> = OnceLock::new();

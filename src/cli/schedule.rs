@@ -3,11 +3,11 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use similar::TextDiff;
+use tegula_compiler::{Error, Result};
+use tegula_data::file;
 
 use crate::options::Program;
 use crate::{console, save};
-use tegula_compiler::{Error, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Format {
@@ -49,6 +49,8 @@ pub fn run(args: Args) -> Result<()> {
     if args.snapshot.is_some() && format != Format::Text {
         return Err(Error::usage("a snapshot is always text, so --snapshot takes no other --format"));
     }
+    let written = args.output.as_deref().or(args.snapshot.as_deref().filter(|_| args.update));
+    save::check(written, &[&args.program.file])?;
     let planned = args.program.planned()?;
     let report = planned.report();
     let text = match format {
@@ -74,18 +76,15 @@ pub fn run(args: Args) -> Result<()> {
 
 fn compare(path: &Path, text: &str) -> Result<()> {
     let name = path.display().to_string();
-    let saved = std::fs::read_to_string(path).map_err(|cause| match cause.kind() {
+    let saved = file::text(path, file::MOST_TEXT_BYTES).map_err(|cause| match cause.kind() {
         ErrorKind::NotFound => Error::data(format!("there is no snapshot at {name}; --update writes it")),
         _ => Error::io("read", path, cause),
     })?;
-    // An editor or a checkout may have changed the line ends, and added a byte order mark.
-    let saved: String =
-        saved.trim_start_matches('\u{feff}').trim_end().lines().flat_map(|line| [line, "\n"]).collect();
+    // An editor or a checkout may have changed the line ends.
+    let saved: String = saved.trim_end().lines().flat_map(|line| [line, "\n"]).collect();
     if saved == text {
         return Ok(());
     }
-    console::print(
-        TextDiff::from_lines(saved.as_str(), text).unified_diff().header(&name, "schedule").to_string(),
-    )?;
+    console::print_diff((&name, &saved), ("schedule", text))?;
     Err(Error::data(format!("the schedule differs from {name}; --update accepts it")))
 }

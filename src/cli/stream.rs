@@ -1,6 +1,5 @@
 //! `tg stream`
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,20 +7,21 @@ use std::time::{Duration, Instant};
 
 use clap::builder::RangedU64ValueParser;
 use indicatif::ProgressBar;
+use tegula_compiler::{Error, Result};
+use tegula_data::{Format, path_of_name};
 use tegula_ir::tensor::Tensor;
 use tegula_runtime::{Event, Input, Output, Signature, Turn};
 
-use crate::checkpoint::{self, Start};
-use crate::engine::{self, Native};
-use crate::frames::{Feed, Frame, Frames, Piece, Relay};
+use crate::checkpoint::{self, StateFiles};
+use crate::engine::{self, Engine, Native};
+use crate::frames::{Feed, Frame, Frames, Piece};
 use crate::histogram::Histogram;
 use crate::inputs::{self, Missing, ir_elem};
-use crate::options::{self, Execution, Program, assignment};
+use crate::options::{Execution, Program, assignment};
 use crate::program::Opened;
+use crate::relay::Relay;
 use crate::trace::Trace;
-use crate::{console, run, save};
-use tegula_compiler::{Error, Result};
-use tegula_data::{Format, reserve};
+use crate::{console, outputs, save};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -44,26 +44,17 @@ pub struct Args {
     /// Run up to N frames as one, end to end along the per-run dim that is the outputs' first axis.
     /// A raw frame is then one row
     #[arg(long, value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=1 << 20))]
+    #[arg(conflicts_with = "interpret")]
     batch: Option<usize>,
     /// When frames from a pipe arrive faster than they are done, skip to the newest
-    #[arg(long)]
+    #[arg(long, conflicts_with = "interpret")]
     drop_late: bool,
     /// Write a timeline of the frames' steps, for Perfetto or chrome://tracing
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with = "interpret")]
     trace: Option<PathBuf>,
 
-    /// Start from the state in this safetensors file
-    #[arg(long, value_name = "FILE", help_heading = "State")]
-    state_in: Option<PathBuf>,
-    /// Save the last state as a safetensors file
-    #[arg(long, value_name = "FILE", help_heading = "State")]
-    state_out: Option<PathBuf>,
-    /// Also save it after every N frames
-    #[arg(long, value_name = "N", requires = "state_out", value_parser = options::count(), help_heading = "State")]
-    checkpoint_every: Option<u64>,
-    /// If the file of --state-out exists, start from its state, and skip the frames that it covers
-    #[arg(long, requires = "state_out", help_heading = "State")]
-    resume: bool,
+    #[command(flatten)]
+    state: StateFiles,
 
     /// Write each output of frame k to DIR/NAME/k.npy, with k of six digits
     #[arg(long, value_name = "DIR", help_heading = "Outputs")]
@@ -74,26 +65,30 @@ pub struct Args {
 }
 
 pub fn run(mut args: Args) -> Result<()> {
-    if let Some((name, path)) = args.outputs.iter().find(|(_, path)| path != "-") {
+    if let Some((name, path)) = args.outputs.iter().find(|(_, path)| path != outputs::STDOUT) {
         return Err(Error::usage(format!(
             "a stream cannot write `{name}` to {path}; use --out-dir, or -o {name}=-"
         )));
     }
     args.program.streaming = true;
-    let mut settings = args.program.settings();
-    settings.expose = args.outputs.iter().map(|(name, _)| name.clone()).collect();
-    let Opened { mut code, signature, mut inputs, .. } = args.program.open(settings)?;
+    let Opened { mut code, signature, mut inputs, .. } =
+        args.program.open(args.program.exposing(&args.outputs))?;
     if super::ranks::served(&mut code, &args.program, &args.execution)? {
         return Ok(());
     }
     let to_stdout =
-        args.outputs.iter().map(|(name, _)| run::find(&signature, name)).collect::<Result<_>>()?;
+        args.outputs.iter().map(|(name, _)| outputs::find(&signature, name)).collect::<Result<_>>()?;
     let mut sources = inputs.take_sources();
     let first = inputs.finish(&args.program, &signature, Missing::Fail)?;
     if sources.is_empty() {
         let kinds = "a folder, a .npy file with one more leading axis, a named pipe or `-`";
         return Err(Error::data(format!("no input has frames; give one as {kinds}")));
     }
+
+    for (folder, output) in args.out_dir.iter().cycle().zip(&signature.outputs) {
+        save::folder(&folder.join(path_of_name(&output.name)))?;
+    }
+    save::check(args.state.state_out.iter().chain(&args.trace).map(PathBuf::as_path), &[&args.program.file])?;
 
     let mut engine = engine::start(&mut code, first.clone(), &args.program, &args.execution)?;
     let (mut feeds, mut constants) = (Vec::new(), Vec::new());
@@ -111,12 +106,24 @@ pub fn run(mut args: Args) -> Result<()> {
         }
     }
     let frames = Frames::new(feeds)?;
-    let resume = args.state_out.as_deref().filter(|_| args.resume);
-    let start = Start { state_in: args.state_in.as_deref(), resume }.load(&mut *engine, &signature)? as usize;
+    let start = args.state.start(&mut *engine, &signature)? as usize;
 
-    let native = engine.native().ok_or_else(|| Error::usage("a stream cannot use --interpret"))?;
     let job = Job { args: &args, signature: &signature, constants, to_stdout, started: Instant::now() };
-    job.stream(native, frames, start)
+    let bar = match frames.total() {
+        Some(total) => console::progress("streaming", total as u64),
+        None => console::counter("streaming"),
+    };
+    let mut tally = Tally { next: start, dropped: 0, latencies: Histogram::default(), warned: 0, bar };
+    match engine.native() {
+        Some(native) => job.stream(native, frames, &mut tally)?,
+        None => job.one_by_one(&mut *engine, frames, &mut tally)?,
+    }
+    let elapsed = job.started.elapsed();
+    if let Some(path) = &args.state.state_out {
+        save::file(path, checkpoint::encode(&signature, |at| engine.state(at), Some(tally.next as u64))?)?;
+    }
+    tally.report(elapsed, args.drop_late);
+    Ok(())
 }
 
 struct Job<'a> {
@@ -151,23 +158,40 @@ struct Done {
 }
 
 impl Job<'_> {
-    fn stream(&self, native: &mut Native, frames: Frames, start: usize) -> Result<()> {
-        let args = self.args;
-        for folder in
-            self.signature.outputs.iter().filter_map(|output| {
-                Some(args.out_dir.as_ref()?.join(tegula_data::path_of_name(&output.name)))
-            })
-        {
-            std::fs::create_dir_all(&folder).map_err(|cause| Error::io("create", &folder, cause))?;
-        }
-        let bar = match frames.total() {
-            Some(total) => console::progress("streaming", total as u64),
-            None => console::counter("streaming"),
+    /// For the interpreter, which has no frames in flight.
+    fn one_by_one(&self, engine: &mut dyn Engine, frames: Frames, tally: &mut Tally) -> Result<()> {
+        let mut run = |number: usize, pieces: Result<Vec<Piece>>| {
+            let (taken, decoded) = (Instant::now(), self.decode(pieces?)?);
+            engine.set_inputs(self.tensors(&decoded).cloned().collect())?;
+            engine.run(&mut || false)?;
+            let results =
+                (0..self.signature.outputs.len()).map(|at| engine.output(at)).collect::<Result<_>>()?;
+            let (mut done, next) =
+                (self.encode(Request { number, taken, decoded, results })?, number as u64 + 1);
+            let is_due = self.args.state.checkpoint_every.is_some_and(|every| next.is_multiple_of(every));
+            if let Some(path) = self.args.state.state_out.clone().filter(|_| is_due) {
+                done.files
+                    .push((path, checkpoint::encode(self.signature, |at| engine.state(at), Some(next))?));
+            }
+            Ok(done)
         };
+        for (number, pieces) in frames.starting_at(tally.next) {
+            let done = run(number, pieces).map_err(|error: Error| error.within(format!("frame {number}")))?;
+            let is_read = done.write()?;
+            tally.add(&done);
+            if !is_read {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn stream(&self, native: &mut Native, frames: Frames, tally: &mut Tally) -> Result<()> {
+        let args = self.args;
         let in_flight = args.in_flight.unwrap_or(if native.threads == 1 { 1 } else { 3 });
         let size = args.batch.unwrap_or(1);
         let relayed = frames.is_live() && (args.drop_late || in_flight > 1 || size > 1);
-        let mut frames = frames.filter(move |(number, pieces)| *number >= start || pieces.is_err());
+        let mut frames = frames.starting_at(tally.next);
         let (relay, stopped) = (Arc::new(Relay::default()), AtomicBool::new(false));
         let mut next_batch: Box<dyn FnMut() -> Vec<Frame> + Send> = if relayed {
             relay.start(frames, args.drop_late, size)?;
@@ -180,7 +204,6 @@ impl Job<'_> {
             relay.close();
         };
 
-        let mut tally = Tally { next: start, dropped: 0, latencies: Histogram::default(), warned: 0, bar };
         let mut trace = args.trace.as_ref().map(|_| Trace::new(&native.plan));
         native.instance.set_tracing(trace.is_some());
         let batches = std::iter::from_fn(|| {
@@ -219,41 +242,38 @@ impl Job<'_> {
             fault
         };
         native.instance.stream(in_flight, batches, process, deliver)?;
-        let elapsed = self.started.elapsed();
-
-        if let Some(path) = &args.state_out {
-            save::file(path, self.checkpoint(tally.next, |name| native.instance.state(name))?)?;
-        }
         if let Some((trace, path)) = trace.zip(args.trace.as_ref()) {
             save::file(path, trace.finish()?)?;
         }
-        tally.report(elapsed, args.drop_late);
         Ok(())
     }
 
-    fn inputs<'t>(&'t self, decoded: &'t [Tensor]) -> Vec<Input<'t>> {
+    /// Every input of a frame, given those that are not the same for all.
+    fn tensors<'t>(&'t self, decoded: &'t [Tensor]) -> impl Iterator<Item = &'t Tensor> {
         let mut decoded = decoded.iter();
-        let tensors =
-            self.constants.iter().filter_map(|constant| constant.as_ref().or_else(|| decoded.next()));
-        let inputs = self.signature.inputs.iter().zip(tensors);
+        self.constants.iter().filter_map(move |constant| constant.as_ref().or_else(|| decoded.next()))
+    }
+
+    fn inputs<'t>(&'t self, decoded: &'t [Tensor]) -> Vec<Input<'t>> {
+        let inputs = self.signature.inputs.iter().zip(self.tensors(decoded));
         inputs
             .map(|(input, tensor)| Input::from_bytes(input.elem, &tensor.bytes).with_shape(&tensor.shape))
             .collect()
     }
 
-    fn request(&self, number: usize, pieces: Result<Vec<Piece>>, turn: &mut Turn) -> Result<Request> {
-        let (taken, signature) = (Instant::now(), self.signature);
+    fn decode(&self, pieces: Vec<Piece>) -> Result<Vec<Tensor>> {
         let streamed =
-            signature.inputs.iter().zip(&self.constants).filter(|(_, constant)| constant.is_none());
-        let decoded = streamed.zip(pieces?).map(|((input, _), piece)| inputs::decode_frame(piece, input));
-        let decoded = decoded.collect::<Result<Vec<Tensor>>>()?;
+            self.signature.inputs.iter().zip(&self.constants).filter(|(_, constant)| constant.is_none());
+        streamed.zip(pieces).map(|((input, _), piece)| inputs::decode_frame(piece, input)).collect()
+    }
+
+    fn request(&self, number: usize, pieces: Result<Vec<Piece>>, turn: &mut Turn) -> Result<Request> {
+        let (taken, signature, decoded) = (Instant::now(), self.signature, self.decode(pieces?)?);
         turn.resolve(&self.inputs(&decoded))?;
 
         let room = |(index, output): (usize, &tegula_runtime::TensorInfo)| {
             let (elem, shape) = (ir_elem(output.elem), turn.output_shape(index).to_vec());
-            let mut bytes = reserve(elem, shape.iter().product())?;
-            bytes.resize(shape.iter().product::<usize>() * elem.bytes(), 0);
-            Ok(Tensor { elem, shape, bytes })
+            Tensor::try_zeros(elem, shape).ok_or_else(|| Error::data("not enough memory for the outputs"))
         };
         let results = signature.outputs.iter().enumerate().map(room).collect::<Result<_>>()?;
         Ok(Request { number, taken, decoded, results })
@@ -262,8 +282,9 @@ impl Job<'_> {
     /// Runs one or more frames as one. The last has the run's checkpoint, warnings and trace.
     fn process(&self, mut requests: Vec<Request>, turn: &mut Turn) -> Result<Vec<Done>> {
         let size = self.args.batch.unwrap_or(1) as u64;
-        let is_due = self.args.checkpoint_every.is_some_and(|every| (turn.frame() + 1) * size % every < size);
-        let checkpoint = self.args.state_out.as_ref().filter(|_| is_due);
+        let is_due =
+            self.args.state.checkpoint_every.is_some_and(|every| (turn.frame() + 1) * size % every < size);
+        let checkpoint = self.args.state.state_out.as_ref().filter(|_| is_due);
         checkpoint.iter().for_each(|_| turn.keep_state());
         let began = self.started.elapsed();
 
@@ -286,7 +307,12 @@ impl Job<'_> {
             requests.into_iter().map(|request| self.encode(request)).collect::<Result<Vec<_>>>()?;
         if let Some(last) = done.last_mut() {
             if let Some(path) = checkpoint {
-                last.files.push((path.clone(), self.checkpoint(last.number + 1, |name| turn.state(name))?));
+                let value = |at: usize| {
+                    let state = turn.state(&self.signature.states[at].name)?;
+                    engine::copied(state.elem(), state.shape(), state.bytes())
+                };
+                let bytes = checkpoint::encode(self.signature, value, Some(last.number as u64 + 1))?;
+                last.files.push((path.clone(), bytes));
             }
             last.warnings = turn.warnings().iter().map(|it| (engine::is_news(it), it.to_string())).collect();
             last.trace = (began, turn.trace());
@@ -301,39 +327,17 @@ impl Job<'_> {
         {
             let mut bytes = Vec::new();
             Format::Npy.write(&output.name, tensor, &mut bytes).map_err(Error::internal)?;
-            files.push((
-                folder.join(tegula_data::path_of_name(&output.name)).join(format!("{number:06}.npy")),
-                bytes,
-            ));
+            files.push((folder.join(path_of_name(&output.name)).join(format!("{number:06}.npy")), bytes));
         }
         let raw = self.to_stdout.iter().map(|&index| &results[index].bytes[..]).collect::<Vec<_>>().concat();
         Ok(Done { number, taken, files, raw, warnings: Vec::new(), trace: Default::default() })
-    }
-
-    /// The bytes of a safetensors file of every state.
-    fn checkpoint<'a>(
-        &self,
-        next: usize,
-        state: impl Fn(&str) -> tegula_runtime::Result<Input<'a>>,
-    ) -> Result<Vec<u8>> {
-        let names = self.signature.states.iter().map(|state| state.name.as_str());
-        let value = |name| {
-            state(name).map_err(Error::from).and_then(|s| engine::copied(s.elem(), s.shape(), s.bytes()))
-        };
-        let values = names.map(value).collect::<Result<Vec<_>>>()?;
-        checkpoint::encode(self.signature, &values, Some(next as u64)).map_err(Error::internal)
     }
 }
 
 impl Done {
     /// Says whether anything is still reading standard output.
     fn write(&self) -> Result<bool> {
-        let mut stdout = io::stdout().lock();
-        let is_read = match stdout.write_all(&self.raw).and_then(|()| stdout.flush()) {
-            Ok(()) => true,
-            Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => false,
-            Err(cause) => return Err(Error::io("write", "standard output".as_ref(), cause)),
-        };
+        let is_read = console::offer(&self.raw)?;
         save::together(|staged| {
             self.files.iter().try_for_each(|(path, bytes)| staged.write(path, |to| to.write_all(bytes)))
         })?;

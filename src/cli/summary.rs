@@ -1,9 +1,7 @@
 //! A tensor's values for a terminal, laid out as NumPy would.
 
-use tegula_ir::scalar::Scalar;
-use tegula_ir::tensor::Tensor;
-
 use tegula_data::{convert, type_name};
+use tegula_ir::tensor::Tensor;
 
 /// A larger tensor shows only the ends of each axis.
 const MOST_IN_FULL: usize = 1000;
@@ -25,11 +23,6 @@ pub fn summary(name: &str, tensor: &Tensor) -> String {
         text += &statistics(tensor);
     }
     text
-}
-
-/// Any element as a number, for statistics and comparisons.
-pub fn number(value: Scalar) -> f64 {
-    value.as_float().unwrap_or_else(|| value.as_int().unwrap_or(value.bits as i64) as f64)
 }
 
 struct Layout<'a> {
@@ -72,7 +65,7 @@ impl Layout<'_> {
 
 fn statistics(tensor: &Tensor) -> String {
     let (mut least, mut most, mut total, mut nans) = (f64::INFINITY, f64::NEG_INFINITY, 0.0, 0);
-    for value in tensor.iter().map(number) {
+    for value in tensor.iter().map(convert::number) {
         match value.is_nan() {
             true => nans += 1,
             false => (least, most, total) = (least.min(value), most.max(value), total + value),

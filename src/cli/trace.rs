@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use tegula_compiler::{Error, Result};
 use tegula_runtime::internal::{counts, first_choice, plain_schedule};
 use tegula_runtime::{Event, Instance, Plan};
-
-use tegula_compiler::{Error, Result};
 
 /// The two groups of tracks.
 const ACTUAL: u32 = 1;

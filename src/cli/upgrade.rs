@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use crate::build;
-use crate::program::PlanFile;
 use tegula_compiler::Result;
+
+use crate::build;
+use crate::plan_file::PlanFile;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  tg upgrade old.tgp -o new.tgp")]
@@ -20,6 +21,5 @@ pub fn run(args: Args) -> Result<()> {
     let old = PlanFile::open(&args.plan)?;
     let (isas, weights_beside) = (old.recipe()?.isas()?, old.parse()?.weights.is_none());
     let (unit, weights) = old.unpack()?;
-    drop(old);
     build::write(&unit, &isas, &weights, &args.output, weights_beside)
 }

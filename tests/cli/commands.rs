@@ -63,7 +63,8 @@ fn bench_gives_every_figure() {
         assert!(figure("compile_ms") + figure("arena_bytes") + figure("scratch_bytes") >= 0.0);
         assert!(figures["kernels"][0]["limit_ms"].as_f64().unwrap() > 0.0);
     }
-    folder.ok("bench scale.tg --seconds 0.01").prints("predicted").prints("total");
+    folder.ok("bench scale.tg --seconds 0.01 --trace t.json").prints("predicted").prints("total");
+    folder.ok("schedule scale.tg --profile t.json");
     folder.ok("bench scale.tg --seconds 0.01 --interpret").prints("interpreter");
 }
 
@@ -82,9 +83,23 @@ fn a_calibrated_machine_is_a_target() {
 }
 
 #[test]
+fn a_machine_file_may_be_utf_16_but_not_endless() {
+    let text =
+        "\u{feff}[[memory]]\r\nname = 'host'\r\n[[device]]\r\nname = 'é'\r\nkind = 'cpu'\r\nmemory = 'host'";
+    let folder = Folder::with(&[SCALE, ("long.toml", &" ".repeat((1 << 20) + 1))]);
+    folder.write("m.TOML", text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    folder.ok("schedule scale.tg --target m.TOML").prints("kernel on é");
+    folder.exits(1, "schedule scale.tg --target long.toml").says("the limit of 1 MiB");
+}
+
+#[test]
 fn help_has_examples_and_completions_have_options() {
     let folder = Folder::with(&[]);
-    for command in ["", "run", "check", "build", "info", "emit", "bench", "calibrate", "upgrade"] {
+    let help = folder.ok("--help").prints("Example").stdout.clone();
+    let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1);
+    let commands: Vec<_> = listed.map_while(|line| line.split_whitespace().next()).collect();
+    assert!(commands.contains(&"completions"), "{commands:?}");
+    for command in commands.into_iter().filter(|&command| command != "help") {
         folder.ok(&format!("{command} --help")).prints("Example");
     }
     folder.ok("completions bash").prints("--no-fuse");

@@ -15,6 +15,7 @@ mod profile;
 mod ranks;
 mod run;
 mod stream;
+mod writing;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -137,4 +138,5 @@ const SCALE: (&str, &str) = (
          let total = sum[i](y[i]);
      }",
 );
+const RUN: &str = "run scale.tg -i x=x.csv -i by=2";
 const X: (&str, &str) = ("x.csv", "1\n2\n3\n");

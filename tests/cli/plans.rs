@@ -41,6 +41,8 @@ fn a_plan_runs_and_upgrades_without_its_sources() {
         let built = folder.read("model.tgp");
         folder.ok("upgrade model.tgp -o model.tgp");
         assert!(folder.read("model.tgp") == built);
+        folder.write("model.tgw", "other weights");
+        folder.exits(i32::from(!beside.is_empty()), "check model.tgp");
     }
 }
 
@@ -88,7 +90,11 @@ fn a_plan_refuses_what_it_was_not_built_for() {
     folder.exits(1, "run scale.tgp -i x=x.csv -i by=1").says("x.csv: expected f32[4], found f32[3]");
     folder.exits(1, "run scale.tgp -D N=3").says("built with N=4");
     folder.exits(1, "run scale.tgp -o shifted=s.npy").says("no output named `shifted`");
-    folder.exits(2, "run scale.tgp --no-fuse").says("tg build");
+    for option in ["--no-fuse", "--target cpu1", "--effort high"] {
+        folder.exits(2, &format!("check scale.tgp {option}")).says("tg build");
+    }
+    folder.write("any.name", folder.read("scale.tgp"));
+    folder.ok("run any.name -i x=random -i by=1 -D N=4 --target cpu8 --effort normal");
     folder.exits(2, "build scale.tg -o scale.tg").says("would replace the source");
 
     let foreign = if cfg!(target_arch = "aarch64") { "avx2" } else { "aarch64" };

@@ -1,10 +1,7 @@
 //! `tg run`: inputs, outputs, state and failures.
 
-use std::process::Stdio;
+use crate::{Done, Folder, RUN, SCALE, X};
 
-use crate::{Done, Folder, SCALE, X};
-
-const RUN: &str = "run scale.tg -i x=x.csv -i by=2";
 const PATHS: [&str; 4] = ["", "--interpret", "--no-fuse", "--isa portable --threads 3"];
 
 #[test]
@@ -50,7 +47,7 @@ fn what_one_run_writes_another_reads() {
     folder.ok(&format!("{RUN} --out-dir new/out"));
     folder.write("in/x.npy", folder.read("new/out/y.npy"));
     folder.exits(1, "run scale.tg --in-dir in").says("input `by` (f32) is missing; there is no in");
-    folder.write("in/by.npy", folder.read("new/out/total.npy"));
+    folder.write("in/by.NPY", folder.read("new/out/total.npy"));
     folder.ok("run scale.tg --in-dir in").prints("[ 90.0 126.0 162.0]");
     folder.ok("run scale.tg --in-dir in -i by=-1").prints("[-5.0 -7.0 -9.0]");
 }
@@ -94,7 +91,7 @@ fn random_inputs_repeat_and_differ_by_name() {
 
 #[test]
 fn bad_inputs_name_what_was_expected_and_found() {
-    let folder = Folder::with(&[SCALE, X, ("wide.csv", "1,2,3\n4,5,6\n"), ("x.npy", "1,2,3")]);
+    let folder = Folder::with(&[SCALE, X, ("wide.csv", "1,2,3\n4,5,6\n"), ("x.npy", "1,2,3"), ("x.txt", "")]);
     for (inputs, cause) in [
         ("-i x=x.csv", "input `by` (f32) is missing; give it with -i by=VALUE"),
         ("-i x=x.csv -i bye=2", "no input named `bye`; did you mean `by`?"),
@@ -103,6 +100,7 @@ fn bad_inputs_name_what_was_expected_and_found() {
         ("-i x=wide.csv -i by=2", "wide.csv: expected f32[_], found 2 rows of 3 columns"),
         ("-i x=x.npy -i by=2", "x.npy: not a .npy file"),
         ("-i x=absent.npy -i by=2", "input `x`: absent.npy: "),
+        ("-i x=. -i by=2", ". is a folder"),
         ("-i x=x.txt -i by=2", "x.txt: the extension names no format"),
     ] {
         folder.exits(1, &format!("run scale.tg {inputs} -o y=y.npy")).says(cause);
@@ -119,45 +117,10 @@ fn wrong_usage_exits_with_two() {
         folder.exits(2, &format!("{RUN} {extra}"));
     }
     folder.exits(2, &format!("{RUN} -o y=a.npy -o total=a.npy"));
+    Done::of(folder.command(RUN).env("TG_THREADS", "").output().unwrap(), 0);
+    folder.ok(&format!("{RUN} --threads 2 --threads 1"));
     Done::of(folder.command(RUN).env("TG_THREADS", "many").output().unwrap(), 2);
     Done::of(folder.command(&format!("{RUN} --threads 1")).env("TG_THREADS", "many").output().unwrap(), 0);
-}
-
-#[test]
-fn one_failing_output_leaves_all_as_they_were() {
-    let folder = Folder::with(&[SCALE, X, ("y.csv", "old")]);
-    let before = folder.names();
-    for second in ["absent/total.npy", "total.png"] {
-        folder.exits(1, &format!("{RUN} -o y=y.csv -o shifted=new.npy -o total={second}")).says(second);
-        assert_eq!((folder.names(), folder.read("y.csv")), (before.clone(), b"old".to_vec()));
-    }
-}
-
-#[cfg(unix)]
-#[test]
-fn running_out_of_disk_or_memory_is_an_error() {
-    let folder = Folder::with(&[SCALE]);
-    for (limit, size, cause) in [("-f 8", 100_000, "cannot write y.npy"), ("-v 2000000", 1 << 30, "memory")] {
-        let script =
-            format!("ulimit {limit}; exec \"$0\" run scale.tg -D N={size} -i x=random -i by=1 -o y=y.npy");
-        let mut shell = std::process::Command::new("sh");
-        shell.args(["-c", &script, env!("CARGO_BIN_EXE_tg")]).current_dir(folder.path(""));
-        Done::of(shell.output().unwrap(), 1).says(cause);
-        assert_eq!(folder.names(), ["scale.tg"]);
-    }
-}
-
-#[test]
-fn a_closed_pipe_is_no_error() {
-    let folder = Folder::with(&[SCALE, X]);
-    assert_eq!(folder.command(&format!("{RUN} -o total=-")).output().unwrap().stdout, 18f32.to_le_bytes());
-    for (line, status) in [(RUN, 0), ("emit scale.tg --stage asm", 0), ("run absent.tg", 1)] {
-        let (reader, writer) = std::io::pipe().unwrap();
-        drop(reader);
-        let mut command = folder.command(line);
-        command.stderr(writer.try_clone().unwrap()).stdout(writer).stdin(Stdio::null());
-        assert_eq!(command.status().unwrap().code(), Some(status));
-    }
 }
 
 #[test]
@@ -171,6 +134,9 @@ fn expect_names_the_worst_element() {
     folder.ok(&format!("{near} --rtol 0.1"));
     folder.exits(1, &format!("{RUN} --expect y=nan.csv --atol 1e9")).says("[2]: expected NaN");
     folder.exits(1, &format!("{RUN} --expect total=x.csv"));
+    folder.exits(1, &format!("{near} -o y=near.csv")).says("2 of 3 elements");
+    folder.ok(&near);
+    folder.exits(2, &format!("{RUN} --atol 1"));
 }
 
 #[test]

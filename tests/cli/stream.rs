@@ -62,6 +62,16 @@ fn a_folder_gives_its_files_in_natural_order_and_a_bad_one_is_named() {
 }
 
 #[test]
+fn the_interpreter_streams_and_resumes() {
+    let folder = Folder::with(&[TOTALS, ("in/0.csv", "1"), ("in/1.csv", "2"), ("in/2.csv", "-1")]);
+    let line = "stream totals.tg -i x=in -i by=1 --out-dir out --interpret --state-out s --checkpoint-every 2 --resume";
+    folder.exits(1, line).says("frame 2: ");
+    folder.write("in/2.csv", "3");
+    folder.ok(line).says("1 frames in");
+    assert_eq!([0, 1, 2].map(|frame| output(&folder, frame, 1)), [[1], [4], [11]]);
+}
+
+#[test]
 fn an_array_with_one_more_axis_gives_its_slices_in_either_order() {
     let folder = Folder::with(&[TOTALS, ("two/a.csv", "1"), ("two/b.csv", "1")]);
     for (fortran, elements) in [("False", [1, 10, 2, 20, 3, 30]), ("True", [1, 2, 3, 10, 20, 30])] {
@@ -71,6 +81,8 @@ fn an_array_with_one_more_axis_gives_its_slices_in_either_order() {
         folder.ok("stream totals.tg -i x=x.npy -i by=-1 --out-dir out --in-flight 4");
         assert_eq!(output(&folder, 2, 2), [-11, -110]);
     }
+    folder.write("wide.tg", TOTALS.1.replace("i32", "i64"));
+    folder.ok("stream wide.tg -i x=x.npy -i by=1").says("x.npy: converted from i32 to i64");
     folder.exits(1, "stream totals.tg -i x=x.npy -i by=two").says("`x` has 3 frames, and input `by` has 2");
     folder.exits(1, "stream totals.tg -i x=two/a.csv -i by=1").says("no input has frames");
     folder.exits(2, "stream totals.tg -i x=x.npy -i by=1 -o total=t.npy").says("--out-dir");

@@ -71,6 +71,7 @@ pub fn ensure(machine: &mut Machine) {
     let mut suffixes = [String::new()].into_iter().chain((0..).map(|number: u32| number.to_string()));
     if !machine.devices.values().any(Device::is_gpu)
         && machine.memories.len() < super::file::MOST_MEMORIES
+        && machine.devices.len() < super::file::MOST_DEVICES
         && let Some(suffix) = suffixes.find(is_free)
     {
         add(machine, &suffix);

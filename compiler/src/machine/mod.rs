@@ -7,10 +7,10 @@ pub mod host;
 
 use std::path::Path;
 
+use tegula_data::suggest;
 use tegula_ir::machine::Machine;
 
 use crate::{Error, Result};
-use tegula_data::suggest;
 
 /// The default target of a plan that may run elsewhere.
 pub const FOR_BUILDS: &str = "cpu8";
@@ -28,7 +28,8 @@ pub fn resolve(target: &str) -> Result<Machine> {
         let known = suggest(target, builtin::NAMES);
         return Err(Error::data(format!("no built-in target or machine file is named `{target}`; {known}")));
     }
-    let text = std::fs::read_to_string(path).map_err(|cause| Error::io("read", path, cause))?;
+    let text =
+        tegula_data::file::text(path, file::MOST_BYTES).map_err(|cause| Error::io("read", path, cause))?;
     // Reports and plans carry the name, and should not depend on the folder.
     let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
     Ok(Machine { name, ..file::parse(target, &text)? })
