@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = tegula_fuzz::plan(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    tegula_fuzz::plan(bytes);
+});
