@@ -122,6 +122,10 @@ impl Body {
         Value { text: name, elem, shape, known }
     }
 
+    pub fn is_weight(&self, name: &str) -> bool {
+        self.statements.iter().any(|statement| statement.weight.is_some() && statement.defines == [name])
+    }
+
     /// The names that the statements from `first` on define.
     pub fn defined(&self, first: usize) -> FxHashSet<String> {
         self.statements[first..].iter().flat_map(|statement| statement.defines.clone()).collect()

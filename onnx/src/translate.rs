@@ -305,7 +305,7 @@ impl<'a> Walk<'a, '_> {
         let value = self.value(original)?.ok_or("nothing gives it")?;
         declared.map_or(Ok(()), |declared| check_declared(&value, declared))?;
         let body = self.body.get_mut();
-        if value.text != name {
+        if value.text != name || body.is_weight(name) {
             body.push(vec![name.to_owned()], format!("let {name} = {value};"));
         }
         body.steps.check()?;

@@ -143,7 +143,14 @@ impl Elaborator<'_> {
             let error =
                 Diagnostic::error(span, format!("mismatched types in `{name}`: `{elem}` and `{other}`"));
             let wider = if other.is_float() && !elem.is_float() { other } else { elem };
-            return self.fail(error.hint(format!("there are no implicit conversions: write `{wider}(...)`")));
+            let error = error.hint(format!("there are no implicit conversions: write `{wider}(...)`"));
+            let is_named_number = |val: &Val| self.elem(val) != wider && self.as_constant(val).is_some();
+            return self.fail(match primitive.shared(&vals).iter().any(is_named_number) {
+                true => error.hint(format!(
+                    "unlike a literal or a `dim`, a `const` or `let` has one type: declare it `{wider}`"
+                )),
+                false => error,
+            });
         }
         self.check_accepts(primitive, name, elem, span)?;
         let shape = match primitive {

@@ -229,14 +229,19 @@ impl Elaborator<'_> {
         if found == *ty {
             return Ok(stored);
         }
+        let differs_in_extents = found.elem == ty.elem && found.shape.len() == ty.shape.len();
         let [expected, found] = [ty, &found].map(|ty| self.show(ty.elem, &ty.shape));
         let error = Diagnostic::error(
             self.slots.span(slot),
             format!("the result `{text}` is declared `{expected}`, but this is `{found}`"),
         );
-        let hint = format!(
-            "a result's type is not a context and does not broadcast; that of a `let {text}: {expected}` does"
-        );
+        let hint = match differs_in_extents {
+            true => "a bare binder takes the extent of the axes that it subscripts; `i < N` gives it another"
+                .into(),
+            false => format!(
+                "a result's type is not a context and does not broadcast; that of a `let {text}: {expected}` does"
+            ),
+        };
         self.fail(error.label(result.ty.span, "declared here").hint(hint))
     }
 

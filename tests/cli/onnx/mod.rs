@@ -8,7 +8,7 @@ mod limits;
 
 use build::{Graph, graph, int};
 use tegula_onnx::Elem::{Bool, F32, I32, I64};
-use tegula_onnx::proto::{Entry, Tensor};
+use tegula_onnx::proto::{Attribute, AttributeType, Entry, Tensor};
 
 use crate::{Folder, repository};
 
@@ -76,6 +76,17 @@ fn an_index_out_of_range_fails_the_run() {
 fn an_empty_name_leaves_an_input_out() {
     let model = graph().input("x", F32, "2").floats("top", &[], &[6.0]).node("Clip", &["x", "", "top"], "y");
     gives(model, &[("x", "-9 9")], &[-9.0, 6.0]);
+}
+
+#[test]
+fn a_constant_node_can_be_an_output() {
+    let value = Attribute {
+        name: "value_floats".into(),
+        floats: vec![1.5, 2.5],
+        r#type: AttributeType::Floats as i32,
+        ..Attribute::default()
+    };
+    gives(graph().node_with("Constant", &[], "y", [value]), &[], &[1.5, 2.5]);
 }
 
 #[test]

@@ -388,7 +388,8 @@ impl Generator {
             0 | 1 if is_fixed && self.nesting == 0 => {
                 let tensor = self.declare(self.name("w"), &self.data(elem), shape, 0);
                 let Port { name, ty, .. } = tensor.port();
-                self.line(format!("weight {name}: {ty} = \"{name}\";"), &[&tensor]);
+                // It may become a result, which a `weight` cannot be.
+                self.line(format!("weight {name}: {ty} = \"{name}\"; let {name} = {name};"), &[&tensor]);
                 tensor
             }
             2 if is_fixed && !shape.is_empty() && count(&shape) < 300 => {
