@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
@@ -166,7 +166,5 @@ fn map(path: &Path) -> io::Result<Bytes> {
     if !fs::metadata(path)?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }
-    // SAFETY: the map is only read, as plain data that is checked before use. Another process that
-    // truncates the file meanwhile can end this one, as with any mapped file.
-    unsafe { memmap2::Mmap::map(&File::open(path)?) }.map(Bytes::from_owner)
+    tegula_data::file::map(path)
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 
-/// The limit on a source, a table, a trace or a snapshot.
+/// The limit on a table, a trace or a snapshot.
 pub const MOST_TEXT_BYTES: u64 = 256 << 20;
 
 /// A pipe or a device cannot be mapped, and may never end.
@@ -14,12 +14,15 @@ const MOST_PIPED_BYTES: u64 = 1 << 30;
 
 /// Maps a file, so that a header can be checked against its length before any more is read.
 pub fn map(path: &Path) -> io::Result<Bytes> {
-    if !path.metadata()?.is_file() {
+    let metadata = path.metadata()?;
+    if !metadata.is_file() {
         return read(path, MOST_PIPED_BYTES).map(Bytes::from);
     }
     // SAFETY: the map is only read, as plain data. Another process that truncates the file meanwhile can
     // end this one, as with any mapped file.
-    unsafe { memmap2::Mmap::map(&File::open(path)?) }.map(Bytes::from_owner)
+    let map = unsafe { memmap2::Mmap::map(&File::open(path)?) };
+    let refused = |cause| io::Error::other(format!("its {} bytes cannot be mapped: {cause}", metadata.len()));
+    map.map(Bytes::from_owner).map_err(refused)
 }
 
 /// Reads a file of at most `most` bytes, which is a whole number of MiB.

@@ -16,7 +16,8 @@ pub enum Format {
     Npy,
     Safetensors,
     Image(ImageFormat),
-    Csv,
+    /// With the character that a written file has between cells.
+    Csv(char),
     /// Little-endian elements in row-major order, and nothing else.
     Raw,
 }
@@ -52,7 +53,8 @@ impl Format {
             "safetensors" => Ok(Format::Safetensors),
             "png" => Ok(Format::Image(ImageFormat::Png)),
             "jpg" | "jpeg" => Ok(Format::Image(ImageFormat::Jpeg)),
-            "csv" | "tsv" => Ok(Format::Csv),
+            "csv" => Ok(Format::Csv(',')),
+            "tsv" => Ok(Format::Csv('\t')),
             "bin" => Ok(Format::Raw),
             _ => Err(Error::data(format!(
                 "{}: the extension names no format; use .npy, .safetensors, .png, .jpg, .csv or .bin",
@@ -80,7 +82,7 @@ impl Format {
         match self {
             Format::Npy => npy::decode(&bytes()?, wanted.elem),
             Format::Image(format) => super::image::decode(&bytes()?, format, wanted, notes),
-            Format::Csv => {
+            Format::Csv(_) => {
                 csv::decode(&file::text(path, file::MOST_TEXT_BYTES).map_err(Error::data)?, wanted, notes)
             }
             Format::Raw => shape_raw(&bytes()?, wanted),
@@ -98,7 +100,7 @@ impl Format {
     pub fn check(self, elem: Elem, shape: &[usize]) -> Result<()> {
         match self {
             Format::Image(format) => super::image::check(format, elem, shape),
-            Format::Csv if shape.len() > 2 => Err(Error::data(format!(
+            Format::Csv(_) if shape.len() > 2 => Err(Error::data(format!(
                 "a CSV file holds at most two axes, and this is {}; use .npy",
                 type_name(elem, shape)
             ))),
@@ -112,7 +114,7 @@ impl Format {
             Format::Npy => npy::encode(tensor, to),
             Format::Safetensors => safetensors::write([(name, tensor.into())], None, to),
             Format::Image(format) => super::image::encode(tensor, format, to),
-            Format::Csv => csv::encode(tensor, to),
+            Format::Csv(delimiter) => csv::encode(tensor, delimiter, to),
             Format::Raw => to.write_all(&tensor.bytes),
         }
     }

@@ -61,7 +61,7 @@ fn every_type_survives_every_exact_format() {
                 };
                 tensor.set(at, value);
             }
-            for name in ["é x.NPY", "x.safetensors", "x.csv", "x.bin"] {
+            for name in ["é x.NPY", "x.safetensors", "x.csv", "x.tsv", "x.bin"] {
                 let mut file = Vec::new();
                 Format::of(name.as_ref()).unwrap().write("x", &tensor, &mut file).unwrap();
                 let shape: Vec<_> = shape.iter().copied().map(Some).collect();
@@ -160,7 +160,7 @@ fn a_file_cut_short_is_never_read_and_a_damaged_one_never_panics() {
 
 #[test]
 fn tables_as_people_save_them_read_alike() {
-    let files: [&[u8]; 17] = [
+    let files: [&[u8]; 18] = [
         b"1.5,-2\n3,400\n",
         b"\xef\xbb\xbf1.5,-2\r\n3,400",
         b"1.5,-2\r3,400\r",
@@ -174,6 +174,7 @@ fn tables_as_people_save_them_read_alike() {
         b"  1.5   -2\n  3.0  400\n",
         b",x1,e2\n,1.5,\xe2\x88\x922\n,+3,400\xc2\xa0\n",
         b"\"two\nlines\",b\n1.5,-2\n3,400\n",
+        b"na,k\n-,mg\n1.5,-2\n3,400\n",
         b"1.5|-2\n3|400\n",
         b"1.5,\t-2\n3,\t400\n",
         b"\xff\xfe1\x00,\x005\x00\t\x00-\x002\x00\n\x003\x00\t\x004\x000\x000\x00",
@@ -183,7 +184,7 @@ fn tables_as_people_save_them_read_alike() {
         let tensor = read("x.CSV", file, Elem::F32, 2).unwrap().tensor;
         assert_eq!((values(&tensor), tensor.shape), (vec![1.5, -2., 3., 400.], vec![2, 2]), "{file:?}");
     }
-    for file in ["1,2,3\n", "n\n1\n2\n3.0\n"] {
+    for file in ["1,2,3\n", "n\n1\n2\n3.0\n", "Title\n\"\"\nSensor 1\n1\n2\n3\n"] {
         assert_eq!(values(&read("x.csv", file, Elem::I32, 1).unwrap().tensor), [1., 2., 3.]);
     }
 }
@@ -198,6 +199,8 @@ fn doubtful_tables_name_the_cause() {
         ("#N/A,2\n3,4\n", "found `#N/A`"),
         ("NA,NA\n3,4\n", "found `NA`"),
         ("1,2\ntotal,3\n", "found `total`"),
+        ("mass\nabout 1.5\n2\n", "found `about 1.5`"),
+        ("a,b\n1 kg,2 kg\n3,4\n", "found `1 kg`"),
         ("1e99,2\n", "found `1e99`"),
         (",a,b\n0,1,2\n", "index=False"),
         ("1.234;5\n", "`1.234` could be a decimal or a number of thousands"),
@@ -236,7 +239,7 @@ fn a_table_past_the_limit_is_refused() {
     let file = tempfile::NamedTempFile::new().unwrap();
     file.as_file().set_len(crate::file::MOST_TEXT_BYTES + 1).unwrap();
     let wanted = Wanted { name: "x", elem: Elem::F32, shape: vec![None] };
-    assert_fails(Format::Csv.read(file.path(), &wanted), "the limit of 256 MiB");
+    assert_fails(Format::Csv(',').read(file.path(), &wanted), "the limit of 256 MiB");
 }
 
 /// A PNG of one row, of a depth that the `image` crate does not write.

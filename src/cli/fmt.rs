@@ -24,7 +24,8 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let mut changes = Vec::new();
     for path in &args.files {
-        let old = file::read(path, file::MOST_TEXT_BYTES).map_err(|cause| Error::io("read", path, cause))?;
+        let old = file::read(path, tegula_lang::SOURCE_BYTES as u64)
+            .map_err(|cause| Error::io("read", path, cause))?;
         let new = tegula_lang::format(&path.display().to_string(), &old).map_err(Error::program)?;
         if new.as_bytes() != old {
             changes.push((path, old, new));

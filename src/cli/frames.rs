@@ -49,7 +49,9 @@ impl Source {
         match Stack::open(&path, wanted).map_err(|error| error.within(path.display()))? {
             Some(stack) if stack.frames() == 0 => Err(Error::data("it has no frames").within(path.display())),
             Some(stack) => {
-                stack.note().inspect(|note| console::note(format!("{}: {note}", path.display())));
+                if let Some(note) = stack.note() {
+                    console::note(format!("{}: {note}", path.display()));
+                }
                 Ok(Some(Source::Stack(path, Arc::new(stack))))
             }
             None => Ok(None),

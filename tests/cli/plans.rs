@@ -1,6 +1,7 @@
 //! `tg build`, and the commands on what it writes.
 
 use serde_json::json;
+use tegula_plan::{Contents, Elem, Signature, Tensor, WeightData};
 
 use crate::{Folder, SCALE, X};
 
@@ -119,5 +120,34 @@ fn a_damaged_plan_is_refused_by_every_command() {
         for command in ["run", "info", "check", "bench", "schedule", "upgrade -o new.tgp"] {
             folder.exits(1, &format!("{command} {file}")).says(file).says(cause);
         }
+    }
+}
+
+#[test]
+fn a_plan_that_claims_too_much_is_refused_despite_its_checksum() {
+    type Claim = fn(&mut Contents);
+    let claims: [(&str, Claim); 3] = [
+        ("a tensor passes the limit", |plan| {
+            let shape = vec![(1 << 30).into(); 2];
+            plan.signature.inputs.push(Tensor { name: "x".into(), elem: Elem::U8, shape, pitch: None });
+        }),
+        ("a weight's length is not that of its shape", |plan| {
+            plan.weights.push(WeightData {
+                file: None,
+                key: "w".into(),
+                elem: Elem::U8,
+                shape: vec![9],
+                bytes: &[0],
+            });
+        }),
+        ("its weights are in another folder", |plan| plan.beside = Some("../p.tgw".into())),
+    ];
+    let folder = Folder::with(&[]);
+    for (cause, claim) in claims {
+        let (signature, sections, recipe, weights): (Signature, _, _, _) = Default::default();
+        let mut plan = Contents { signature, sections, recipe, weights, beside: None };
+        claim(&mut plan);
+        folder.write("p.tgp", tegula_plan::write(&plan).plan);
+        folder.exits(1, "bench p.tgp").says(cause);
     }
 }

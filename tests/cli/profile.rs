@@ -50,6 +50,11 @@ fn a_profile_of_something_else_is_named() {
     folder.exits(1, "schedule twice.tg --profile absent.json").says("cannot read absent.json");
     folder.exits(1, "schedule twice.tg --profile list.json").says("list.json: expected a trace");
     folder.exits(1, "schedule twice.tg --profile empty.json").says("times no kernel");
+    folder.write(
+        "long.json",
+        r#"{"traceEvents": [{"dur": 1e300, "args": {"key": ["y", 0], "device": "cpu"}}]}"#,
+    );
+    folder.exits(1, "check twice.tg --profile long.json").says("over a day");
     folder.ok("run scale.tg -i x=random -i by=1 --trace other.json");
     folder.ok("schedule twice.tg --profile other.json").says("the profile times no step of this pipeline");
 }

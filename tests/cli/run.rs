@@ -53,6 +53,13 @@ fn what_one_run_writes_another_reads() {
 }
 
 #[test]
+fn a_table_is_written_with_the_delimiter_of_its_extension() {
+    let folder = Folder::with(&[("p.tg", "pipeline p() -> (y: i32[1, 2]) { let y = [[1, 2]]; }")]);
+    folder.ok("run p.tg -o y=y.csv -o y=y.tsv");
+    assert_eq!([folder.read("y.csv"), folder.read("y.tsv")], [b"1,2\n", b"1\t2\n"]);
+}
+
+#[test]
 fn a_raw_file_sets_a_dim_that_nothing_else_does() {
     let source = "dim N; pipeline p(x: u8[N, 2]) -> (n: i32) { let n = N; }";
     Folder::with(&[("p.tg", source), ("x.bin", "abcdef")]).ok("run p.tg -i x=x.bin").prints("n: i32 = 3");

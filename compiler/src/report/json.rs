@@ -79,8 +79,6 @@ struct BufferEntry<'a> {
 struct Lister<'a> {
     report: &'a Report<'a>,
     next_id: usize,
-    /// For each source, the offset of each line's end.
-    line_ends: Vec<Vec<usize>>,
 }
 
 impl Report<'_> {
@@ -90,9 +88,7 @@ impl Report<'_> {
 
     pub(super) fn document(&self) -> Document<'_> {
         let (main, machine) = (&self.schedule.main, self.machine);
-        let line_ends = |text: &str| text.match_indices('\n').map(|(at, _)| at).collect();
-        let line_ends = self.graph.sources.iter().map(|source| line_ends(&source.text)).collect();
-        let steps = Lister { report: self, next_id: 0, line_ends }.block(&main.block, 0);
+        let steps = Lister { report: self, next_id: 0 }.block(&main.block, 0);
 
         let lives = main.block.lifetimes();
         let buffers = self.schedule.buffers.iter().filter_map(|(id, buffer)| {
@@ -180,7 +176,6 @@ impl<'a> Lister<'a> {
 
     fn locate(&self, span: Span) -> Option<Location<'a>> {
         let source = self.report.graph.sources.get(span.file as usize).filter(|_| span != Span::default())?;
-        let line = |at: u32| self.line_ends[span.file as usize].partition_point(|&end| end < at as usize) + 1;
-        Some(Location { file: &source.name, line: line(span.start), last_line: line(span.end) })
+        Some(Location { file: &source.name, line: source.line(span.start), last_line: source.line(span.end) })
     }
 }

@@ -28,15 +28,30 @@ pub fn parse(cell: &str, elem: Elem) -> Option<Scalar> {
     parse_scalar(cell, elem).or_else(|| parse_scalar(&cell.replace(',', ".").replace('\u{2212}', "-"), elem))
 }
 
-/// Whether a cell is meant as a value, even a malformed or missing one. Its row is then no heading.
+/// Whether a cell is meant as a value, even a malformed or missing one.
 pub fn is_value(cell: &str) -> bool {
-    const WORDS: [&str; 8] = ["true", "false", "na", "n/a", "null", "none", "-", "?"];
+    is_number(cell) || is_missing(cell)
+}
+
+/// Whether a cell is meant as a number or a `bool`, even a malformed one.
+pub fn is_number(cell: &str) -> bool {
     cell.contains(char::is_numeric)
         && !cell.contains(|c: char| c.is_alphabetic() && c != 'e' && c != 'E')
         && !cell.starts_with(['e', 'E'])
         || cell.parse::<f64>().is_ok()
-        || WORDS.iter().any(|word| cell.eq_ignore_ascii_case(word))
+        || ["true", "false"].iter().any(|word| cell.eq_ignore_ascii_case(word))
+}
+
+/// Whether this is what programs write where they have no value.
+pub fn is_missing(cell: &str) -> bool {
+    ["na", "n/a", "null", "none", "-", "?"].iter().any(|word| cell.eq_ignore_ascii_case(word))
         || is_failure(cell)
+}
+
+/// Whether a cell is a measurement with words around it, such as `about 1.5` or `12 kg`.
+pub fn is_annotated(cell: &str) -> bool {
+    cell.starts_with(|c: char| c.is_ascii_digit())
+        || cell.split_whitespace().any(|word| word.contains('.') && word.parse::<f64>().is_ok())
 }
 
 /// Whether this is how a spreadsheet, in any language, or a C library marks a value that it could not

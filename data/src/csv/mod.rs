@@ -26,7 +26,10 @@ pub fn decode(file: &str, wanted: &Wanted, notes: &mut Vec<String>) -> Result<Te
     let (mut bytes, mut rows) = (Vec::new(), 0);
     table.rows(|row| {
         if first.is_none() {
-            if !row.cells().any(cell::is_value) {
+            // Right under a header, such a row is more likely the first of the data than a second heading.
+            let follows = |above: &Row| above.line + 1 == row.line && above.filled() == row.filled();
+            let is_annotated = heading.as_ref().is_some_and(follows) && row.cells().all(cell::is_annotated);
+            if row.is_heading() && !is_annotated {
                 heading = Some(row.clone());
                 return Ok(());
             }
@@ -35,6 +38,7 @@ pub fn decode(file: &str, wanted: &Wanted, notes: &mut Vec<String>) -> Result<Te
         rows += 1;
         marks.see(row).and_then(|()| read_row(row, &columns, wanted, &mut bytes))
     })?;
+    let skipped = heading.as_ref().map_or(0, |last| last.line);
     match (heading, first) {
         (None, None) => notes.push("the file is empty".to_owned()),
         (Some(last), None) => {
@@ -57,7 +61,7 @@ pub fn decode(file: &str, wanted: &Wanted, notes: &mut Vec<String>) -> Result<Te
         }
     }
     marks.doubt.filter(|_| !marks.is_settled).map_or(Ok(()), Err)?;
-    if let Some(line) = (columns.len() == 1).then(|| table.quoted_nothing()).flatten() {
+    if let Some(line) = (columns.len() == 1).then(|| table.quoted_nothing(skipped)).flatten() {
         return Err(Error::data(format!("line {line}: expected {}, found an empty cell", wanted.elem)));
     }
     let shape = match (wanted.shape.as_slice(), rows, columns.len()) {
@@ -150,11 +154,11 @@ fn read_row(row: &Row, columns: &Range<usize>, wanted: &Wanted, bytes: &mut Vec<
 }
 
 /// A matrix is written row by row, and a vector as one column.
-pub fn encode(tensor: &Tensor, to: &mut dyn Write) -> io::Result<()> {
+pub fn encode(tensor: &Tensor, delimiter: char, to: &mut dyn Write) -> io::Result<()> {
     let columns = tensor.shape.get(1).copied().unwrap_or(1);
     tensor.iter().enumerate().try_for_each(|(at, value)| {
         // Numeric readers, NumPy's among them, take 0 and 1 but not `true`.
         let cell = if value.elem == Elem::Bool { value.bits.to_string() } else { text(value) };
-        write!(to, "{cell}{}", if (at + 1) % columns == 0 { '\n' } else { ',' })
+        write!(to, "{cell}{}", if (at + 1) % columns == 0 { '\n' } else { delimiter })
     })
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use csv::{ReaderBuilder, StringRecord};
 
-use super::cell::{is_failure, is_value};
+use super::cell::{is_failure, is_missing, is_number, is_value};
 use crate::{Error, Result};
 
 /// Of those that the data hold, the first is taken to separate the cells.
@@ -13,13 +13,18 @@ const DELIMITERS: [u8; 5] = *b";|\t, ";
 
 #[derive(Clone, Default)]
 pub struct Row {
-    pub line: u64,
+    pub line: usize,
     cells: StringRecord,
 }
 
 impl Row {
     pub fn cells(&self) -> impl DoubleEndedIterator<Item = &str> {
         self.cells.iter().map(str::trim)
+    }
+
+    /// Whether it has words and no number.
+    pub fn is_heading(&self) -> bool {
+        !self.cells().any(is_number) && self.cells().any(|cell| !cell.is_empty() && !is_missing(cell))
     }
 
     pub fn width(&self) -> usize {
@@ -83,7 +88,7 @@ impl Table {
         let (mut reader, mut row) = (builder.from_reader(self.text.as_bytes()), Row::default());
         while reader.read_record(&mut row.cells).map_err(Error::data)? {
             // A record's own position is that of the empty lines before it.
-            row.line = reader.position().line() - 1;
+            row.line = reader.position().line() as usize - 1;
             if row.cells().any(|cell| !cell.is_empty()) {
                 visit(&row)?;
             }
@@ -91,9 +96,9 @@ impl Table {
         Ok(())
     }
 
-    /// The first line that is `""`. In a table of one column, that tells a missing value from an empty line.
-    pub fn quoted_nothing(&self) -> Option<usize> {
-        self.text.lines().position(|line| line == "\"\"").map(|at| at + 1)
+    /// The first line after `skipped` that is `""`. In a table of one column, that tells a missing value from an empty line.
+    pub fn quoted_nothing(&self, skipped: usize) -> Option<usize> {
+        self.text.lines().skip(skipped).position(|line| line == "\"\"").map(|at| skipped + at + 1)
     }
 }
 

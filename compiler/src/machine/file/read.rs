@@ -53,7 +53,7 @@ impl Reader<'_> {
     fn line(&self, at: usize) -> (usize, &str, usize) {
         let before = &self.text[..self.text.floor_char_boundary(at)];
         let start = before.rfind('\n').map_or(0, |at| at + 1);
-        let text = self.text[start..].lines().next().unwrap_or_default();
+        let text = self.text[start..].split(['\r', '\n']).next().unwrap_or_default();
         (before.matches('\n').count() + 1, text, before[start..].chars().count() + 1)
     }
 
