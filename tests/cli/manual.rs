@@ -20,7 +20,7 @@ fn texts(folders: &[&str], extension: &str) -> Vec<(PathBuf, String)> {
 }
 
 fn pages() -> Vec<(PathBuf, String)> {
-    let mut pages = texts(&["docs", "examples"], "md");
+    let mut pages = texts(&["docs", "editors", "examples"], "md");
     pages.push((repository().join("README.md"), include_str!("../../README.md").to_owned()));
     pages
 }
