@@ -10,13 +10,14 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tegula_ir::analysis::volume;
+
 use tegula_ir::attrs::{Attrs, Cost};
 use tegula_ir::graph::{Body, Collective, Extern, Graph, Node, Op, Source, Span, Type, ValueId};
 use tegula_ir::machine::{Cluster, Device, Machine};
 use tegula_ir::scalar::{Elem, Scalar};
 use tegula_ir::tensor::Tensor;
 
+use crate::analysis;
 use crate::rewrite::deep;
 
 /// The kind and the name of the device that stands for the links to the other ranks.
@@ -129,11 +130,6 @@ impl Lowering<'_> {
         Op::Extern(Box::new(Extern { task: task.into(), site: self.site - 1, params, results, body: None }))
     }
 
-    fn bytes(&self, value: ValueId) -> f64 {
-        let ty = &self.graph.values[value].ty;
-        volume(&self.graph.dims, &ty.shape) * ty.elem.bytes() as f64
-    }
-
     /// Gives the ticket of its last collective, or `ticket`.
     fn body(&mut self, body: &mut Body, mut ticket: ValueId) -> ValueId {
         for Round { local, mut communicating } in rounds(std::mem::take(&mut body.nodes)) {
@@ -152,13 +148,13 @@ impl Lowering<'_> {
                     body.nodes.push(node);
                     continue;
                 };
-                let (mut bytes, mut bucket) = (self.bytes(node.inputs[0]), vec![node]);
+                let (mut bytes, mut bucket) = (analysis::bytes(self.graph, node.inputs[0]), vec![node]);
                 let fits = |next: &Node, bytes: f64| {
                     matches!(next.op, Op::Collective(own) if own == kind)
-                        && bytes + self.bytes(next.inputs[0]) <= BUCKET_BYTES
+                        && bytes + analysis::bytes(self.graph, next.inputs[0]) <= BUCKET_BYTES
                 };
                 while let Some(next) = waiting.next_if(|next| fits(next, bytes)) {
-                    bytes += self.bytes(next.inputs[0]);
+                    bytes += analysis::bytes(self.graph, next.inputs[0]);
                     bucket.push(next);
                 }
                 let [start, wait] = self.bucket(kind, &bucket, bytes, ticket);

@@ -7,7 +7,7 @@
 mod analysis;
 pub mod check;
 pub mod collectives;
-pub mod fuse;
+mod fuse;
 pub mod lower;
 pub mod recompute;
 pub mod schedule;

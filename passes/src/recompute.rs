@@ -7,10 +7,11 @@
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use tegula_ir::analysis::volume;
+
 use tegula_ir::attrs::Sweep;
 use tegula_ir::graph::{Body, Graph, Node, Op, ValueId};
 
+use crate::analysis;
 use crate::rewrite::deep;
 
 /// The most segments that are tried.
@@ -84,9 +85,9 @@ impl Chain {
                 node.op.func().is_some() || matches!(node.op, Op::Reshape | Op::Slice(_) | Op::Join(_));
             let is_free = !node.attrs.keep && node.attrs.cost.is_none();
             for &value in node.outputs.iter().filter(|_| is_plain && is_free) {
-                let (described, reach) = (&graph.values[value], reach(value).max(made));
-                if described.unbounded == 0 && reach < forward.len() {
-                    let bytes = volume(&graph.dims, &described.ty.shape) * described.ty.elem.bytes() as f64;
+                let reach = reach(value).max(made);
+                if graph.values[value].unbounded == 0 && reach < forward.len() {
+                    let bytes = analysis::bytes(graph, value);
                     let is_saved = saved.contains(&value);
                     chain.saved_before[made + 1] += if is_saved { bytes } else { 0.0 };
                     chain.crossing[made + 1] += bytes;

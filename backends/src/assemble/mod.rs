@@ -6,6 +6,7 @@ mod phase;
 mod residence;
 mod signature;
 
+use cranelift_entity::EntityRef;
 use rustc_hash::FxHashMap;
 use tegula_ir::graph::Graph;
 use tegula_ir::kernel::Kernels;
@@ -99,8 +100,8 @@ fn place_buffers(schedule: &Schedule) -> Placed {
     let mut arena_start = vec![0; schedule.buffers.len()];
     for phase in [&schedule.prepare, &schedule.init, &schedule.main] {
         let mut place = |buffer: tegula_ir::schedule::BufferId| {
-            let before = phase.arenas.iter().take(schedule.buffers[buffer].memory.as_u32() as usize);
-            arena_start[buffer.as_u32() as usize] = before.map(|&bytes| aligned(bytes)).sum();
+            let before = phase.arenas.iter().take(schedule.buffers[buffer].memory.index());
+            arena_start[buffer.index()] = before.map(|&bytes| aligned(bytes)).sum();
         };
         phase.block.walk(&mut |step| {
             step.action.reads().into_iter().chain(step.action.writes()).for_each(|view| place(view.buffer));

@@ -2,6 +2,7 @@
 
 use std::hash::Hash;
 
+use cranelift_entity::EntityRef;
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 use tegula_ir::attrs::Chunking;
@@ -125,7 +126,7 @@ impl<'a> Assembler<'a> {
                     Code::Cpu(id) => {
                         let kernel = &self.kernels[id];
                         self.phase.scratch_bytes = self.phase.scratch_bytes.max(kernel.scratch_bytes);
-                        let entry = self.entries[id.as_u32() as usize] as u32;
+                        let entry = self.entries[id.index()] as u32;
                         plan::Action::Kernel {
                             entry,
                             tiles: self.size(&kernel.tiles),

@@ -1,5 +1,6 @@
 //! A map in which invocations do not work together.
 
+use cranelift_entity::EntityRef;
 use tegula_ir::gpu::{Carry, WORD, most_elements, per_word};
 use tegula_plan::gpu::{Count, Factor};
 
@@ -44,7 +45,7 @@ pub fn write(program: &mut Program, carry: Option<Carry>) {
 
     let pass = program.pass(w);
     if let Some(carry) = carry {
-        let rounds = stage.rounds[stage.func[carry.of].binders()[0].var.as_u32() as usize];
+        let rounds = stage.rounds[stage.func[carry.of].binders()[0].var.index()];
         pass.rounds = Count(vec![Factor::new(rounds.into(), carry.steps as u64)]);
         pass.unfinished = unfinished;
     }

@@ -6,9 +6,9 @@ mod rows;
 
 use cranelift_entity::EntityRef;
 use tegula_ir::bounds::{Bounds, Limits};
-use tegula_ir::expr::{Binder, Expr, ExprId, Func};
-use tegula_ir::graph::{Graph, Node};
-use tegula_ir::scalar::BinOp;
+use tegula_ir::expr::{Binder, Expr, ExprId, Func, Subscripts};
+use tegula_ir::graph::{Graph, Node, ValueId};
+use tegula_ir::scalar::{BinOp, Mode};
 use tegula_ir::size::{Dims, Size};
 
 pub use lanes::Lanes;
@@ -16,6 +16,46 @@ pub use rows::row_shares;
 pub use tegula_ir::analysis::*;
 
 use crate::lower::ops;
+
+/// The most elements of a tensor in any run.
+pub fn elements(graph: &Graph, value: ValueId) -> f64 {
+    volume(&graph.dims, &graph.values[value].ty.shape)
+}
+
+/// The most bytes of a tensor in any run.
+pub fn bytes(graph: &Graph, value: ValueId) -> f64 {
+    elements(graph, value) * graph.values[value].ty.elem.bytes() as f64
+}
+
+/// The most elements that a map or a scan computes, or writes that a scatter makes.
+pub fn points(graph: &Graph, node: &Node) -> f64 {
+    volume(&graph.dims, extents(graph, node))
+}
+
+/// As [`loads`], but only those that `e` needs.
+pub fn loads_in(func: &Func, e: ExprId) -> impl Iterator<Item = (ExprId, usize, Option<Mode>, &Subscripts)> {
+    let inside = func.reachable([e]);
+    loads(func).filter(move |load| inside[load.0.index()])
+}
+
+/// For each expression, the position of the last that uses it, or 0.
+pub fn last_uses(func: &Func) -> Vec<usize> {
+    let mut last = vec![0; func.len()];
+    for (e, expr) in func.iter() {
+        expr.operands().iter().for_each(|operand| last[operand.index()] = e.index());
+    }
+    last
+}
+
+/// Whether the range of one of the binders of `expr` reads data. `plain` is from [`index_like`].
+pub fn is_ragged(plain: &[bool], expr: &Expr) -> bool {
+    expr.binders().iter().any(|binder| !plain[binder.start.index()] || !plain[binder.end.index()])
+}
+
+/// Whether `expr` is ragged, or a loop with a test.
+pub fn ends_by_data(func: &Func, plain: &[bool], expr: &Expr) -> bool {
+    is_ragged(plain, expr) || matches!(expr, Expr::Loop(repeat) if func.as_const(repeat.proceed).is_none())
+}
 
 /// The axis of which `e` tests one place, if it is such a test.
 pub fn tested_axis(func: &Func, e: ExprId, rank: usize) -> Option<usize> {

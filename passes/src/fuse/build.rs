@@ -12,7 +12,7 @@ use super::merge::{Draft, merge};
 use super::scratch::{LINE, box_shape, place_scratch, upper};
 use super::tile::{PER_BYTE, Tiling};
 use super::{Def, Story, Windows};
-use crate::analysis::{self, Facts};
+use crate::analysis::{self, Facts, bytes};
 use crate::rewrite::compact;
 
 /// A core gathers streaming stores in only a few lines at once.
@@ -66,19 +66,12 @@ pub(super) fn launch(
     }
     let scratch_bytes = place_scratch(graph, &drafts, &grid, &values, &mut slots);
 
-    let bytes = |graph: &Graph, value: ValueId| {
-        let ty = &graph.values[value].ty;
-        analysis::volume(&graph.dims, &ty.shape) * ty.elem.bytes() as f64
-    };
     let touched = |value: &ValueId| -> f64 {
         let users = drafts
             .iter()
             .filter(|draft| draft.node.inputs.contains(value) || draft.node.outputs.contains(value));
-        let accesses: f64 = users
-            .map(|draft| {
-                analysis::volume(&graph.dims, analysis::extents(graph, &draft.node)) * draft.profile.accesses
-            })
-            .sum();
+        let accesses: f64 =
+            users.map(|draft| analysis::points(graph, &draft.node) * draft.profile.accesses).sum();
         bytes(graph, *value).min(accesses * graph.values[*value].ty.elem.bytes() as f64)
     };
     let traffic: f64 = args.iter().chain(&results).map(touched).sum();

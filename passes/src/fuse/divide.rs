@@ -50,10 +50,7 @@ fn cut(func: &Func, results: &[ExprId]) -> Option<Vec<ExprId>> {
     let costs: Vec<u32> =
         func.iter().map(|(e, _)| if is_data(e) { analysis::op_cost(func, e) } else { 0 }).collect();
     let is_long = |cost: &u32| *cost >= FEWEST_OPS / 2;
-    let mut last_use = vec![0; func.len()];
-    func.iter().for_each(|(e, expr)| {
-        expr.operands().iter().for_each(|operand| last_use[operand.index()] = e.index())
-    });
+    let mut last_use = analysis::last_uses(func);
     results.iter().for_each(|result| last_use[result.index()] = usize::MAX);
     let (total, mut before) = (costs.iter().sum::<u32>(), 0);
     let (first, last) = (costs.iter().position(is_long)?, costs.iter().rposition(is_long)?);

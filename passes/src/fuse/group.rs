@@ -74,13 +74,9 @@ impl Grouping<'_> {
     fn place(&mut self, at: usize, readers: &[usize], is_stored: bool) {
         let def = &self.defs[at];
         let extents = analysis::extents(self.graph, &def.node).to_vec();
+        let whole = (0..extents.len()).map(|axis| Some(Window::exact(axis))).collect();
         let mut alone = Stages { extents, ..Stages::default() };
-        self.add(
-            &mut alone,
-            at,
-            (0..analysis::extents(self.graph, &def.node).len()).map(|a| Some(Window::exact(a))).collect(),
-            true,
-        );
+        self.add(&mut alone, at, whole, true);
         let tiling = self.search(&alone, None);
         let mut groups = self.groups_of(readers);
         while self.region.merge && groups.len() > 1 && self.merge(groups[0], groups[1], tiling.time) {
@@ -128,17 +124,10 @@ impl Grouping<'_> {
             return Err("its reader has as many stages as a kernel may");
         }
         let mut stages = group.stages.clone();
-        let mut wanted = node
-            .outputs
-            .iter()
-            .filter_map(|value| stages.inputs.shift_remove(value))
-            .collect::<Vec<_>>()
-            .into_iter();
-        let mut windows = wanted.next().expect("a reader reads it");
-        wanted.for_each(|more| reach::unite(&mut windows, &more));
+        let windows = reach::take(&mut stages.inputs, &node.outputs);
         self.add(&mut stages, at, windows, is_result);
         let tiling = self.search(&stages, Some(&group.tiling));
-        let elements = analysis::volume(&self.graph.dims, analysis::extents(self.graph, node));
+        let elements = analysis::points(self.graph, node);
         let is_huge = elements > 2.0 * analysis::volume(&self.graph.dims, &stages.extents)
             && 4.0 * elements > self.region.cpu.cache_bytes[2] as f64;
         if tiling.time > (group.tiling.time + alone.time) * if is_huge { SAVING_MEMORY } else { 1.0 } {
@@ -176,10 +165,7 @@ impl Grouping<'_> {
                 *window = None;
             }
         }
-        for (value, reads) in &def.reads {
-            let needed = reach::compose(reads, &windows);
-            stages.inputs.entry(*value).and_modify(|all| reach::unite(all, &needed)).or_insert(needed);
-        }
+        reach::include(&mut stages.inputs, &def.reads, &windows);
         stages.members.push(Member { def: at, windows, is_result });
     }
 
@@ -203,12 +189,8 @@ impl Grouping<'_> {
         let mut stages = first.stages.clone();
         stages.members.extend(second.stages.members.iter().cloned());
         stages.members.sort_by_key(|member| std::cmp::Reverse(member.def));
-        for (value, needed) in &second.stages.inputs {
-            stages
-                .inputs
-                .entry(*value)
-                .and_modify(|all| reach::unite(all, needed))
-                .or_insert_with(|| needed.clone());
+        for (&value, needed) in &second.stages.inputs {
+            reach::widen(&mut stages.inputs, value, needed.clone());
         }
         let tiling = self.search(&stages, Some(&first.tiling));
         if tiling.time > first.tiling.time + second.tiling.time + 0.1 * allowance {
@@ -232,11 +214,9 @@ impl Grouping<'_> {
         let mut last_reader: FxHashMap<(ValueId, usize), usize> = FxHashMap::default();
         for at in 0..self.groups.len() {
             let group = &self.groups[at];
-            let is_large = |value: &&ValueId| {
-                let value = &self.graph.values[**value];
-                let bytes =
-                    analysis::volume(&self.graph.dims, &value.ty.shape) * value.ty.elem.bytes() as f64;
-                bytes > self.region.cpu.cache_bytes[1] as f64 && value.layout == Layout::RowMajor
+            let is_large = |&&value: &&ValueId| {
+                analysis::bytes(self.graph, value) > self.region.cpu.cache_bytes[1] as f64
+                    && self.graph.values[value].layout == Layout::RowMajor
             };
             let keys: Vec<_> =
                 group.stages.inputs.keys().filter(is_large).map(|&value| (value, group.height)).collect();

@@ -50,7 +50,7 @@ fn round(graph: &mut Graph, nodes: &[Node], stories: Vec<Story>, region: &Region
         }
         let func = analysis::func(node);
         let facts = analysis::has_loops(func).then(|| Facts::of_node(graph, node));
-        let elements = analysis::volume(&graph.dims, analysis::extents(graph, node));
+        let elements = analysis::points(graph, node);
         for (load, arg, ..) in analysis::loads(func) {
             let weight = facts.as_ref().map_or(1.0, |facts| facts.weight(load));
             uses.entry(node.inputs[arg]).or_default().push(Use {

@@ -18,7 +18,8 @@ mod tile;
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 use tegula_ir::graph::{Graph, Layout, Node, Op, Source, ValueId};
 use tegula_ir::kernel::{Kernels, Launch, Window};
 use tegula_ir::target::{Cpu, Isa};
@@ -78,8 +79,7 @@ impl Region {
     fn would_alias(&self, graph: &Graph, producer: &Node, consumer: &Node) -> bool {
         let Op::Scatter(scatter) = &consumer.op else { return false };
         let base = consumer.inputs[0];
-        let is_part = analysis::volume(&graph.dims, &scatter.extents)
-            < analysis::volume(&graph.dims, &graph.values[base].ty.shape);
+        let is_part = analysis::volume(&graph.dims, &scatter.extents) < analysis::elements(graph, base);
         let may_be_view =
             |value: ValueId| graph.values[value].source == Source::Computed && !self.inside.contains(&value);
         producer.outputs.contains(&base)
@@ -119,23 +119,24 @@ impl Story {
 /// For each axis of a tensor, the part that is needed, where that is not all of it.
 type Windows = Vec<Option<Window>>;
 
+/// The part that is needed of each of some tensors.
+type Reads = IndexMap<ValueId, Windows, FxBuildHasher>;
+
 /// A node that was not inlined, and so becomes a stage.
 struct Def {
     /// Its loads have no modes.
     node: Node,
     story: Story,
     /// What an element needs of each input, in terms of the node's own axes.
-    reads: Vec<(ValueId, Windows)>,
+    reads: Reads,
     /// The inputs that it reads with a mode although they may be empty.
-    or_zero: Vec<ValueId>,
+    or_zero: FxHashSet<ValueId>,
     profile: Profile,
 }
 
 impl Def {
     fn new(graph: &mut Graph, node: Node, story: Story, isa: Isa) -> Def {
-        let mut reads = reach::reads(graph, &node);
-        let (node, or_zero) = without_modes(graph, node);
-        reads.retain(|(value, _)| node.inputs.contains(value));
+        let (node, reads, or_zero) = without_modes(graph, node);
         let facts = Facts::of_node(graph, &node);
         let profile = strategy::choose(graph, &node, &facts, isa);
         Def { node, story, reads, or_zero, profile }
@@ -151,10 +152,12 @@ impl Def {
     }
 }
 
-/// `node` with its modes as arithmetic, and the inputs that it reads with one although they may be empty.
-fn without_modes(graph: &mut Graph, node: Node) -> (Node, Vec<ValueId>) {
+/// `node` with its modes as arithmetic, what an element needs of each of its inputs, and those that it
+/// reads with a mode although they may be empty.
+fn without_modes(graph: &mut Graph, node: Node) -> (Node, Reads, FxHashSet<ValueId>) {
+    let mut reads = reach::reads(graph, &node);
     let moded = analysis::loads(analysis::func(&node)).filter(|load| load.2.is_some());
-    let mut or_zero: Vec<ValueId> = moded.map(|load| node.inputs[load.1]).collect();
+    let mut or_zero: FxHashSet<ValueId> = moded.map(|load| node.inputs[load.1]).collect();
     let node = if or_zero.is_empty() {
         node
     } else {
@@ -167,5 +170,7 @@ fn without_modes(graph: &mut Graph, node: Node) -> (Node, Vec<ValueId>) {
     or_zero.retain(|&value| {
         is_empty_with(&graph.dims, &graph.values[value].ty.shape, analysis::extents(graph, &node))
     });
-    (node, or_zero)
+    let inputs: FxHashSet<ValueId> = node.inputs.iter().copied().collect();
+    reads.retain(|value, _| inputs.contains(value));
+    (node, reads, or_zero)
 }

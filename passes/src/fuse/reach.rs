@@ -11,32 +11,47 @@ use tegula_ir::kernel::Window;
 use tegula_ir::scalar::{BinOp, Mode};
 use tegula_ir::size::{Dims, Size};
 
-use super::Windows;
+use super::{Reads, Windows};
 use crate::analysis::{self, Affine, FreeVars};
 
 /// Windows beyond these are no use, and their arithmetic could overflow.
 const LARGEST: i64 = 1 << 24;
 const DEEPEST: u32 = 8;
 
-pub(super) fn reads(graph: &mut Graph, node: &Node) -> Vec<(ValueId, Windows)> {
+pub(super) fn reads(graph: &mut Graph, node: &Node) -> Reads {
     let func = analysis::func(node);
     let extents = analysis::extents(graph, node).to_vec();
     let bounds = analysis::bounds(&graph.dims, func, &extents);
     let mut reach = Reach { func, free: FreeVars::of(func), bounds, extents, dims: &mut graph.dims };
-    let mut reads: Vec<(ValueId, Windows)> = Vec::new();
+    let mut reads = Reads::default();
     for (_, arg, mode, index) in analysis::loads(func) {
         let value = node.inputs[arg];
         let shape = &graph.values[value].ty.shape;
         let windows = index.iter().zip(shape).map(|(&e, extent)| reach.load(e, mode, extent)).collect();
-        match reads.iter_mut().find(|read| read.0 == value) {
-            Some(read) => unite(&mut read.1, &windows),
-            None => reads.push((value, windows)),
-        }
+        widen(&mut reads, value, windows);
     }
     reads
 }
 
-pub(super) fn unite(all: &mut Windows, more: &Windows) {
+/// Makes `all` cover these parts of `value` too.
+pub(super) fn widen(all: &mut Reads, value: ValueId, needed: Windows) {
+    all.entry(value).and_modify(|known| unite(known, &needed)).or_insert(needed);
+}
+
+/// Makes `all` cover what a box of `elements` needs, if each element needs `reads`.
+pub(super) fn include(all: &mut Reads, reads: &Reads, elements: &Windows) {
+    reads.iter().for_each(|(&value, reads)| widen(all, value, compose(reads, elements)));
+}
+
+/// Takes the outputs of one node out of `all`, and gives the box that covers what is needed of each.
+pub(super) fn take(all: &mut Reads, outputs: &[ValueId]) -> Windows {
+    let mut wanted = outputs.iter().filter_map(|value| all.shift_remove(value));
+    let mut windows = wanted.next().expect("a reader reads it");
+    wanted.for_each(|more| unite(&mut windows, &more));
+    windows
+}
+
+fn unite(all: &mut Windows, more: &Windows) {
     for (a, b) in all.iter_mut().zip(more) {
         let alike = a.zip(*b).filter(|(a, b)| (a.axis, a.num, a.den) == (b.axis, b.num, b.den));
         *a = alike.map(|(a, b)| Window { lo: a.lo.min(b.lo), hi: a.hi.max(b.hi), ..a });
@@ -44,7 +59,7 @@ pub(super) fn unite(all: &mut Windows, more: &Windows) {
 }
 
 /// What a tile needs of an input, from what each element `reads` and the tile's box of `elements`.
-pub(super) fn compose(reads: &Windows, elements: &Windows) -> Windows {
+fn compose(reads: &Windows, elements: &Windows) -> Windows {
     let one =
         |read: Window| shifted(divided(scaled(elements[read.axis]?, read.num)?, read.den)?, read.lo, read.hi);
     reads.iter().map(|read| one((*read)?)).collect()

@@ -7,7 +7,7 @@ mod balance;
 mod context;
 mod linear;
 mod memory;
-pub mod ops;
+pub(crate) mod ops;
 mod panels;
 mod passes;
 mod reduce;

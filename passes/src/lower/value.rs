@@ -1,5 +1,6 @@
 //! Expressions in vectors.
 
+use cranelift_entity::EntityRef;
 use smallvec::{SmallVec, smallvec};
 use tegula_ir::expr::{Expr, ExprId};
 use tegula_ir::scalar::{Elem, Scalar, UnOp};
@@ -49,7 +50,7 @@ impl Context<'_> {
         match self.func[e] {
             Expr::Const(value) => ops::constant(&mut self.b, value, lanes),
             Expr::Load { arg, ref index, .. } => self.load(arg, index, row, lanes),
-            _ if self.plain[e.as_u32() as usize] => {
+            _ if self.plain[e.index()] => {
                 let index = self.index(e, row).expect("it does not vary");
                 self.vector_of(self.func.elem(e), &index, lanes)
             }
@@ -106,7 +107,7 @@ impl Context<'_> {
         if let Some(truth) = self.frame.view.truth(e) {
             return ops::constant(&mut self.b, Scalar::bool(truth), lanes);
         }
-        if self.plain[e.as_u32() as usize]
+        if self.plain[e.index()]
             && let Some(index) = self.native_index(e, row)
         {
             return self.vector_of(elem, &index, lanes);
@@ -133,7 +134,7 @@ impl Context<'_> {
             }
             Expr::Select(c, a, b) => {
                 let is_shared = !self.is_along(c) || self.stage.strategy.phases.is_some();
-                let test = (self.plain[c.as_u32() as usize] && is_shared).then(|| self.index(c, row));
+                let test = (self.plain[c.index()] && is_shared).then(|| self.index(c, row));
                 if let Some(known) = test.flatten().and_then(|test| test.as_const()) {
                     return self.spread(if known != 0 { a } else { b }, row, lanes);
                 }

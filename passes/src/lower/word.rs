@@ -1,5 +1,6 @@
 //! Integer expressions in general registers: subscripts, ranges and tests that all lanes share.
 
+use cranelift_entity::EntityRef;
 use tegula_ir::bounds::Limits;
 use tegula_ir::expr::{Expr, ExprId};
 use tegula_ir::scalar::{BinOp, Elem, UnOp};
@@ -62,7 +63,7 @@ impl Context<'_> {
     fn is_of_phase(&mut self, e: ExprId, row: usize) -> bool {
         let operands = self.func[e].operands();
         self.stage.strategy.phases.is_some()
-            && self.plain[e.as_u32() as usize]
+            && self.plain[e.index()]
             && operands.into_iter().all(|a| self.index(a, row).is_some_and(|index| index.lane == 0))
     }
 

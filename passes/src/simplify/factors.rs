@@ -1,5 +1,6 @@
 //! Brings a contraction to its plain form, a sum of products of two loads, however its factors were written.
 
+use cranelift_entity::EntityRef;
 use rustc_hash::FxHashMap;
 use tegula_ir::expr::{Expr, ExprId, Func, VarId};
 use tegula_ir::graph::{Graph, Node, Op, ValueId};
@@ -69,8 +70,7 @@ pub struct Broadcasts(FxHashMap<ValueId, Node>);
 impl Broadcasts {
     /// Puts such a map inside a reduction that reads each of its elements once.
     pub fn inline(&mut self, graph: &mut Graph, mut node: Node, out: &mut Vec<Node>) {
-        let size =
-            |graph: &Graph, value: ValueId| analysis::volume(&graph.dims, &graph.values[value].ty.shape);
+        let size = analysis::elements;
         let is_map = matches!(node.op, Op::Map(_));
         if is_map && node.inputs.iter().any(|input| self.0.contains_key(input)) {
             let (facts, elements) = (Facts::of_node(graph, &node), size(graph, node.outputs[0]));
@@ -134,8 +134,7 @@ pub fn store_costly(graph: &mut Graph, node: Node, out: &mut Vec<Node>) {
 fn tabulate(graph: &mut Graph, node: &Node, e: ExprId) -> Option<(Node, Vec<VarId>)> {
     let (func, extents) = (analysis::func(node), analysis::extents(graph, node).to_vec());
     let (free, plain, inside) = (FreeVars::of(func), analysis::index_like(func), func.reachable([e]));
-    let own =
-        || func.iter().filter(|(part, _)| inside[part.as_u32() as usize] && !plain[part.as_u32() as usize]);
+    let own = || func.iter().filter(|(part, _)| inside[part.index()] && !plain[part.index()]);
     let others: Vec<Size> = (0..extents.len())
         .filter(|&axis| !free.has_axis(e, axis))
         .map(|axis| extents[axis].clone())
@@ -151,16 +150,15 @@ fn tabulate(graph: &mut Graph, node: &Node, e: ExprId) -> Option<(Node, Vec<VarI
     let mut shape = Vec::new();
     for &var in free.get(e) {
         let (counter, _) =
-            func.iter().find(|(part, expr)| **expr == Expr::Var(var) && plain[part.as_u32() as usize])?;
+            func.iter().find(|(part, expr)| **expr == Expr::Var(var) && plain[part.index()])?;
         let range = bounds.interval(func, &mut graph.dims, counter);
         if graph.dims.lower(&range.lo) < 0 || graph.dims.upper(&range.hi) >= 1 << 30 {
             return None;
         }
         shape.push(graph.dims.at_least_zero(&(range.hi + 1)));
     }
-    let read = analysis::loads(func).filter(|load| inside[load.0.as_u32() as usize]);
-    let largest = read
-        .map(|load| analysis::volume(&graph.dims, &graph.values[node.inputs[load.1]].ty.shape))
+    let largest = analysis::loads_in(func, e)
+        .map(|load| analysis::elements(graph, node.inputs[load.1]))
         .fold(0.0, f64::max);
     if analysis::volume(&graph.dims, &shape) > largest {
         return None;

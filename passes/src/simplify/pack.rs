@@ -115,7 +115,7 @@ fn operands(graph: &Graph, node: &Node, facts: &Facts, fixed: &Fixed) -> Vec<Ope
         let others = (0..extents.len()).filter(|&axis| !facts.free.has_axis(load, axis));
         let uses: f64 = others.map(|axis| graph.dims.upper(&extents[axis]) as f64).product();
         let reads = analysis::volume(&graph.dims, extents) * facts.weight(load);
-        let size = analysis::volume(&graph.dims, &graph.values[value].ty.shape);
+        let size = analysis::elements(graph, value);
         if if fixed.has(graph, value) {
             reads * 2.0 < size
         } else {

@@ -74,7 +74,7 @@ fn is_costly(graph: &mut Graph, node: &Node) -> bool {
     match &node.op {
         Op::Map(map) => {
             let is_packed = graph.values[node.outputs[0]].layout != Layout::RowMajor;
-            let is_small = analysis::volume(&graph.dims, analysis::extents(graph, node)) <= FEW_ELEMENTS;
+            let is_small = analysis::points(graph, node) <= FEW_ELEMENTS;
             let cheap = if is_small && !node.inputs.is_empty() { 1.0 } else { CHEAP };
             is_packed || analysis::has_loops(&map.func) || Facts::of_node(graph, node).ops(&map.func) >= cheap
         }

@@ -3,6 +3,7 @@
 //! Inputs, outputs and whatever is not passed from map to map keep their order, and hand it on through
 //! subscripts. A temporary changes only if nothing speaks for the last axis that it has.
 
+use cranelift_entity::EntityRef;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tegula_ir::expr::{Expr, ExprId};
 use tegula_ir::graph::{Graph, Node, Op, ValueId};
@@ -164,7 +165,7 @@ fn loads(graph: &Graph, node: &Node) -> Vec<(ValueId, Vec<Follows>)> {
     let follows = |&e: &ExprId| {
         let mut axes = (0..extents.len()).filter(|&axis| free.has_axis(e, axis));
         match (axes.next(), axes.next(), &func[e]) {
-            (Some(axis), None, _) if plain[e.as_u32() as usize] && extents[axis].as_const() != Some(1) => {
+            (Some(axis), None, _) if plain[e.index()] && extents[axis].as_const() != Some(1) => {
                 Follows::Axis(axis)
             }
             (None, _, Expr::Var(var)) if searched.contains(var) => Follows::Search,

@@ -26,11 +26,7 @@ pub fn separate_reads(graph: &mut Graph, node: Node, out: &mut Vec<Node>) {
             .iter()
             .enumerate()
             .all(|(axis, &e)| analysis::as_axis(&scatter.func, e, rank) == Some(axis));
-    let reads_base = |e: ExprId| {
-        let inside = scatter.func.reachable([e]);
-        analysis::loads(&scatter.func)
-            .any(|(load, arg, ..)| node.inputs[arg] == base && inside[load.as_u32() as usize])
-    };
+    let reads_base = |e: ExprId| analysis::loads_in(&scatter.func, e).any(|load| node.inputs[load.1] == base);
     let mut roots = analysis::kind(&node).roots();
     let early: Vec<ExprId> = roots.iter().copied().filter(|&root| !is_whole && reads_base(root)).collect();
     let mut values = Vec::new();

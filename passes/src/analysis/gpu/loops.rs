@@ -4,7 +4,7 @@
 //! rounds in one invocation.
 
 use cranelift_entity::EntityRef;
-use tegula_ir::expr::{Expr, ExprId};
+use tegula_ir::expr::{Expr, ExprId, VarId};
 use tegula_ir::gpu::{Carry, WORD};
 use tegula_ir::graph::{Graph, Node};
 
@@ -65,25 +65,24 @@ impl Loops {
             let nested =
                 open.extract_if(.., |(inner, _)| bound.iter().any(|&var| facts.free.has(*inner, var)));
             let nested: f64 = nested.map(|inner| inner.1).sum();
-            let rounds = |var: tegula_ir::expr::VarId| facts.rounds[var.index()];
+            let rounds = |var: VarId| facts.rounds[var.index()];
             let each =
                 1.0 + rest.iter().rfold(nested, |inner, binder| 1.0 + rounds(binder.var) * (1.0 + inner));
-            let is_ragged = expr.binders().iter().any(|b| !plain[b.start.index()] || !plain[b.end.index()]);
-            let ends_early = matches!(expr, Expr::Loop(repeat) if func.as_const(repeat.proceed).is_none());
-            loops.is_worst_case |= is_ragged || ends_early;
+
+            loops.is_worst_case |= analysis::ends_by_data(func, &plain, expr);
             let first = rounds(head.var);
             if !facts.free.only_axes(e, extents.len()) {
                 open.push((e, 1.0 + first * each));
                 continue;
             }
-            let is_axis = |var: &tegula_ir::expr::VarId| var.index() < extents.len();
+            let is_axis = |var: &VarId| var.index() < extents.len();
             let is_rowwise = analysis::loads(func).any(|(load, .., index)| {
                 let along = index.last().map_or(&[][..], |&last| facts.free.get(last));
                 along == [head.var] && facts.free.get(load).iter().any(is_axis)
             });
             let is_shared = matches!(expr, Expr::Reduce { .. })
                 && first >= FEWEST_SHARED
-                && (!is_ragged || loops.elements <= FEW_ELEMENTS);
+                && (!analysis::is_ragged(&plain, expr) || loops.elements <= FEW_ELEMENTS);
             loops.outer.push(Outer { e, first, each, is_shared, is_rowwise });
         }
         loops.in_step = open.iter().map(|inner| inner.1).sum();

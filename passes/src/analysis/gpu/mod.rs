@@ -12,7 +12,7 @@ use tegula_ir::scalar::Elem;
 pub use loops::{ELEMENT_ROUNDS, INVOCATION_ROUNDS, Loops, Outer};
 pub use product::Product;
 
-use super::volume;
+use super::{bytes, volume};
 
 /// The invocations that a GPU needs in flight to reach its peak.
 pub const LANES: f64 = 16384.0;
@@ -104,12 +104,6 @@ impl Gpu {
 /// not full while the last of them run.
 pub fn slots(invocations: f64, instructions: f64) -> f64 {
     (invocations + LANES) * instructions
-}
-
-/// The most bytes of a tensor.
-pub fn bytes(graph: &Graph, value: ValueId) -> f64 {
-    let ty = &graph.values[value].ty;
-    volume(&graph.dims, &ty.shape) * ty.elem.bytes() as f64
 }
 
 /// The tensors that a node loads, each once for every load.

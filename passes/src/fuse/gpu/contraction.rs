@@ -61,9 +61,7 @@ pub(super) fn spread(graph: &Graph, def: &Def, gpu: &Gpu) -> Option<Spread> {
 /// How to fetch a factor that alone uses `axes`.
 fn operand(graph: &Graph, def: &Def, binder: Binder, value: ExprId, axes: &[usize]) -> Operand {
     let (func, free) = (analysis::func(&def.node), &def.facts.free);
-    let inside = func.reachable([value]);
-    let mut last_subscripts =
-        analysis::loads(func).filter(|load| inside[load.0.index()]).filter_map(|load| load.3.last());
+    let mut last_subscripts = analysis::loads_in(func, value).filter_map(|load| load.3.last());
     let is_along_axes = last_subscripts.any(|&e| axes.iter().any(|&axis| free.has_axis(e, axis)));
     let along_sum = func.as_int(binder.start).is_some_and(|start| start % VECTOR == 0)
         && is_dense(graph, def, value, &[(binder.var, 1)]);

@@ -1,16 +1,15 @@
 //! Gathers maps into kernels, from the last reader back. A producer that only one kernel reads becomes
 //! a stage of that kernel's tile, wherever the tile model says that it pays.
 
-use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 use tegula_ir::graph::{Graph, ValueId};
 use tegula_ir::kernel::Window;
 
 use super::tile::{Model, Tiling};
 use super::{Def, Spread};
-use crate::analysis;
-use crate::analysis::gpu::{Gpu, bytes};
-use crate::fuse::{Region, Story, Windows, reach};
+use crate::analysis::gpu::Gpu;
+use crate::analysis::{self, bytes};
+use crate::fuse::{Reads, Region, Story, Windows, reach};
 use crate::rewrite::Rewriter;
 
 const MOST_STAGES: usize = 12;
@@ -34,7 +33,7 @@ pub(super) struct Stages {
     /// Each before those that it reads. The first gives the results.
     pub members: Vec<Member>,
     /// What a tile needs of each tensor that it takes from a buffer.
-    pub inputs: IndexMap<ValueId, Windows>,
+    pub inputs: Reads,
     /// For an input, its copy in workgroup memory.
     pub copies: FxHashMap<ValueId, ValueId>,
 }
@@ -91,17 +90,14 @@ impl Stages {
             w.num.max(w.den) <= LARGEST_SCALE && graph.dims.upper(&root[w.axis]) * w.num <= 1 << 30
         };
         windows.iter_mut().for_each(|window| *window = window.filter(is_tame));
-        for (value, reads) in &def.reads {
-            let needed = reach::compose(reads, &windows);
-            self.inputs.entry(*value).and_modify(|all| reach::unite(all, &needed)).or_insert(needed);
-        }
+        reach::include(&mut self.inputs, &def.reads, &windows);
         self.members.push(Member { def: at, windows });
     }
 
     /// The bytes that it moves to and from buffers, given that caches serve all reads but the first.
     pub fn traffic(&self, graph: &Graph, defs: &[Def]) -> f64 {
         let members = || self.members.iter().map(|member| &defs[member.def]);
-        let elements = |def: &Def| analysis::volume(&graph.dims, analysis::extents(graph, &def.node));
+        let elements = |def: &Def| analysis::points(graph, &def.node);
         let touched = |value: ValueId, count: f64| {
             bytes(graph, value).min(count * graph.values[value].ty.elem.bytes() as f64)
         };
@@ -154,12 +150,8 @@ impl Group {
             return Err("its reader has as many stages as a kernel may");
         }
         let mut stages = self.stages.clone();
-        let wanted = outputs.iter().filter_map(|value| stages.inputs.shift_remove(value));
-        let windows = wanted.reduce(|mut all, more| {
-            reach::unite(&mut all, &more);
-            all
-        });
-        stages.add(graph, defs, at, windows.expect("a reader reads it"));
+        let windows = reach::take(&mut stages.inputs, outputs);
+        stages.add(graph, defs, at, windows);
         let results = &defs[stages.members[0].def].node.outputs;
         if gpu.bindings_for(graph, stages.inputs.keys().chain(results).copied()) > gpu.bindings {
             return Err("its reader has no bindings left");

@@ -53,7 +53,7 @@ pub(super) fn inline(graph: &mut Graph, nodes: &[Node], region: &Region, gpu: &G
             has_loops: analysis::has_loops(func),
         });
         let reuse = if Product::find(graph, node, &facts).is_some() { TILE_REUSE } else { 1.0 };
-        let elements = analysis::volume(&graph.dims, analysis::extents(graph, node));
+        let elements = analysis::points(graph, node);
         for (load, arg, ..) in analysis::loads(func).filter(|_| region.merge) {
             let count = elements * (facts.weight(load) / reuse).max(facts.weight(load).min(1.0));
             uses.entry(node.inputs[arg]).or_default().push(Use { reader, load, count });
@@ -119,7 +119,7 @@ impl Inliner<'_> {
             _ => unreachable!("a use is a load"),
         };
         let places: FxHashMap<_, f64> = uses.iter().map(place).collect();
-        let elements = analysis::volume(&graph.dims, analysis::extents(graph, node)).max(1.0);
+        let elements = analysis::points(graph, node).max(1.0);
         let repeats = places.values().sum::<f64>() / elements - f64::from(!is_stored);
         if analysis::has_loops(func) {
             let is_only = places.len() == 1 && repeats <= 0.0 && !is_stored;

@@ -18,6 +18,7 @@ mod merge;
 mod serial;
 mod tile;
 
+use rustc_hash::FxHashSet;
 use tegula_ir::expr::Expr;
 use tegula_ir::gpu::{Form, per_word};
 use tegula_ir::graph::{Graph, Node, Op, ValueId};
@@ -25,7 +26,7 @@ use tegula_ir::kernel::{Kernels, Launch};
 use tegula_ir::size::Size;
 use tegula_ir::target::Cpu;
 
-use super::{Region, Story, Windows, reach, without_modes};
+use super::{Reads, Region, Story, without_modes};
 use crate::analysis::gpu::{Gpu, Loops, Obstacle, loaded, slots};
 use crate::analysis::{self, Facts};
 
@@ -86,8 +87,8 @@ struct Def {
     node: Node,
     story: Story,
     /// What an element needs of each input, in terms of the node's own axes.
-    reads: Vec<(ValueId, Windows)>,
-    or_zero: Vec<ValueId>,
+    reads: Reads,
+    or_zero: FxHashSet<ValueId>,
     facts: Facts,
     loops: Loops,
     /// The instructions for one element, loads apart, and how often it loads each tensor.
@@ -99,9 +100,7 @@ struct Def {
 
 impl Def {
     fn new(graph: &mut Graph, node: Node, story: Story, gpu: &Gpu) -> Result<Def, Obstacle> {
-        let mut reads = reach::reads(graph, &node);
-        let (node, or_zero) = without_modes(graph, node);
-        reads.retain(|(value, _)| node.inputs.contains(value));
+        let (node, reads, or_zero) = without_modes(graph, node);
         let (facts, func) = (Facts::of_node(graph, &node), analysis::func(&node));
         let loops = Loops::of(graph, &node, &facts);
         let mut accesses: Vec<(ValueId, f64)> = Vec::new();

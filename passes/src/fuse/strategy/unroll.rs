@@ -219,10 +219,7 @@ impl Stage<'_> {
                 && !self.facts.free.get(e).is_empty()
                 && !matches!(func[e], Expr::Load { .. })
         };
-        let mut last_use = vec![0; func.len()];
-        func.iter().for_each(|(e, expr)| {
-            expr.operands().iter().for_each(|operand| last_use[operand.index()] = e.index())
-        });
+        let last_use = analysis::last_uses(func);
         let (mut live, mut most) = (0, 1);
         for (e, expr) in func.iter().filter(|(e, _)| counts(*e)) {
             let mut ended = expr.operands();

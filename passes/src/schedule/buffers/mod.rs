@@ -6,22 +6,24 @@
 //! is not where it must be in the end is copied there.
 
 mod control;
+mod places;
 mod redundancy;
 mod scope;
+mod undo;
 mod views;
 
 use std::sync::Arc;
 
 use cranelift_entity::SecondaryMap;
 use tegula_ir::attrs::Attrs;
-use tegula_ir::graph::{Graph, Layout, Op, Source, Span, ValueId};
+use tegula_ir::graph::{Graph, Layout, Op, Span, ValueId};
 use tegula_ir::kernel::Launch;
-use tegula_ir::schedule::{Action, Elements, Role, Run, Save, View};
+use tegula_ir::schedule::{Action, Role, Run};
 
 use super::regions::{Flow, Flows, Item, Origins};
 use super::storage::{Length, Place, Storages, TEMP};
 use super::task::Task;
-use scope::{Moment, Scope};
+use scope::Scope;
 
 /// The tasks of each phase, and all of their storage.
 pub struct Program {
@@ -66,7 +68,7 @@ pub fn assign(graph: &mut Graph, flows: &Flows) -> Program {
     for input in this.graph.inputs.clone() {
         this.place(input);
     }
-    let (results, next) = flows.main.results.split_at(this.graph.outputs.len());
+    let results = &flows.main.results[..this.graph.outputs.len()];
     let mut targets = Vec::new();
     for (k, &result) in results.iter().enumerate() {
         let length = Length::of(this.graph, result, 0);
@@ -78,7 +80,7 @@ pub fn assign(graph: &mut Graph, flows: &Flows) -> Program {
     }
     let values: Vec<ValueId> = this.graph.states.iter().map(|state| state.value).collect();
     let states: Vec<Place> = values.iter().map(|&state| this.place(state)).collect();
-    debug_assert_eq!(next.len(), states.len());
+
     for (k, (value, &place)) in values.iter().zip(&states).enumerate() {
         let in_place = flows.origins.in_place.contains(value);
         targets.push(if in_place { place } else { this.storage_for(*value, Role::NextState(k as u32)) });
@@ -229,133 +231,6 @@ impl Assigner<'_> {
                 None => self.emit(scope, task),
             }
         }
-    }
-
-    /// The place of a value that has been made, or that needs no making.
-    fn place(&mut self, value: ValueId) -> Place {
-        if let Some(place) = self.places[value] {
-            return place;
-        }
-        let role = match &self.graph.values[value].source {
-            Source::Input(k) => Role::Input(*k),
-            Source::Constant(tensor) => Role::Constant(tensor.clone()),
-            Source::Weight(k) => Role::Weight(*k),
-            Source::State(k) => Role::State(*k),
-            Source::Computed => unreachable!("`{}` is used before it is made", self.graph.values[value].name),
-        };
-        let place = self.storage_for(value, role);
-        self.places[value] = Some(place);
-        place
-    }
-
-    fn storage_for(&mut self, value: ValueId, role: Role) -> Place {
-        let length = Length::of(self.graph, value, 0);
-        self.storages.add(self.graph.values[value].name.clone(), role, length)
-    }
-
-    fn fits(&mut self, value: ValueId, place: Place) -> bool {
-        Length::of(self.graph, value, 0).most == self.storages.bytes(place)
-    }
-
-    fn views(&self, places: &[Place]) -> Vec<View> {
-        places.iter().map(|&place| self.storages.view(place)).collect()
-    }
-
-    fn temp(&mut self, scope: &mut Scope, value: ValueId) -> Place {
-        let place = self.storage_for(value, TEMP);
-        scope.own(place);
-        place
-    }
-
-    /// Records that the current item leaves `value` in `place`.
-    fn define(&mut self, scope: &mut Scope, value: ValueId, place: Place) -> Place {
-        self.places[value] = Some(place);
-        scope.keep(place, Moment::end(scope.at));
-        self.keep_alive(scope, value, place);
-        place
-    }
-
-    fn keep_alive(&mut self, scope: &mut Scope, value: ValueId, place: Place) {
-        let Some(uses) = scope.uses(value).filter(|_| scope.tracks(place)).cloned() else { return };
-        scope.keep(place, uses.whole);
-        for at in uses.parts {
-            for part in self.used_parts(&scope.flow.items[at], place) {
-                scope.keep(part, Moment::end(at));
-            }
-        }
-    }
-
-    /// Defines `value` in bytes that nothing needs.
-    fn make(&mut self, scope: &mut Scope, value: ValueId) -> Place {
-        self.make_where(scope, value, |_, _| true)
-    }
-
-    fn make_where(
-        &mut self,
-        scope: &mut Scope,
-        value: ValueId,
-        suits: impl Fn(&Storages, Place) -> bool,
-    ) -> Place {
-        let home = scope.homes.get(&value).copied();
-        let home = home.filter(|&home| scope.is_free(home) && suits(&self.storages, home));
-        let place = home.unwrap_or_else(|| self.temp(scope, value));
-        self.define(scope, value, place)
-    }
-
-    /// Defines `new` in a place that `suits` and holds `old`: its own, or else a copy.
-    fn take_or_copy(
-        &mut self,
-        scope: &mut Scope,
-        old: ValueId,
-        new: ValueId,
-        suits: impl Fn(&Storages, Place) -> bool,
-    ) -> Place {
-        let from = self.place(old);
-        if scope.can_take(from) && suits(&self.storages, from) {
-            return self.define(scope, new, from);
-        }
-        let to = self.make_where(scope, new, suits);
-        let why = if scope.owns(from) {
-            "the old value is still needed"
-        } else {
-            "the old value may not be changed"
-        };
-        self.copy(scope, new, from, to, why);
-        to
-    }
-
-    fn label(&self, value: ValueId) -> Label {
-        let attrs = self.attrs[value].clone().unwrap_or_default();
-        Label { name: self.graph.values[value].name.clone(), attrs, span: self.graph.values[value].span }
-    }
-
-    fn copy(&mut self, scope: &mut Scope, value: ValueId, from: Place, to: Place, why: &str) {
-        let (target, mut source) = (self.storages.view(to), self.storages.view(from));
-        source.bytes = target.bytes.clone();
-        let task = self.label(value).task(Action::Copy { from: source, to: target }, vec![from], vec![to]);
-        self.emit(scope, Task { reasons: vec![why.into()], ..task });
-    }
-
-    fn must_log(&self, place: Place) -> bool {
-        self.undo && matches!(self.storages[place.storage].role, Role::State(_))
-    }
-
-    /// Adds a task, after saving all that it writes of a state.
-    fn emit(&mut self, scope: &mut Scope, task: Task) {
-        let logged = task.writes.iter().filter(|&&place| self.must_log(place));
-        scope.tasks.extend(logged.map(|&place| self.save(&task, place, None)));
-        scope.tasks.push(task);
-    }
-
-    fn save(&self, writer: &Task, state: Place, positions: Option<(Place, u32)>) -> Task {
-        let elements = positions
-            .map(|(at, element_bytes)| Elements { positions: self.storages.view(at), element_bytes });
-        let reads = [state].into_iter().chain(positions.map(|(at, _)| at)).collect();
-        let name = self.storages[state.storage].name.clone();
-        let label = Label { name, attrs: writer.attrs.clone(), span: writer.span };
-        let task =
-            label.task(Action::Save(Save { state: self.storages.view(state), elements }), reads, Vec::new());
-        Task { host_only: true, reasons: vec!["a failed run must leave the state as it was".into()], ..task }
     }
 }
 

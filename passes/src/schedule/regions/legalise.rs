@@ -12,6 +12,7 @@ use tegula_ir::scalar::{BinOp, Elem, Scalar};
 use tegula_ir::size::Size;
 
 use super::Origins;
+use crate::analysis;
 
 /// Gives everything but the CPU's kernels a dense copy of each pitched input.
 pub fn copy_pitched_inputs(graph: &mut Graph, main: &mut Body) {
@@ -120,8 +121,7 @@ pub fn add_positions(
             && origins.is_in_state(graph, node.inputs[0])
         {
             let target = graph.values[node.inputs[0]].ty.clone();
-            let count =
-                |shape: &[Size]| shape.iter().map(|size| graph.dims.upper(size) as f64).product::<f64>();
+            let count = |shape: &[Size]| analysis::volume(&graph.dims, shape);
             let element = target.elem.bytes() as f64;
             if rounds as f64 * count(&scatter.extents) * (8.0 + element) < count(&target.shape) * element {
                 let name = format!("{}.written", graph.values[node.outputs[0]].name).into();

@@ -67,9 +67,7 @@ impl Partition<'_> {
         let main = self.flow(graph, main, &origins, &positions);
         self.gpu = None;
         let init = self.flow(graph, init, &origins, &positions);
-        // Last, because fusing the others may add to it.
-        let prepare = graph.prepare.clone();
-        let prepare = self.flow(graph, prepare, &origins, &positions);
+        let prepare = self.flow(graph, graph.prepare.clone(), &origins, &positions);
         Flows { prepare, init, main, origins }
     }
 

@@ -17,8 +17,7 @@ const FEWEST_USES: f64 = 2.0;
 /// in the order in which it lies in memory.
 pub fn direct(graph: &mut Graph, node: &Node, is_broadcast: bool, product: &Product, out: &mut Vec<Node>) {
     let (func, facts) = (analysis::func(node), Facts::of_node(graph, node));
-    let inside = func.reachable([product.data]);
-    let loads = || analysis::loads(func).filter(|load| inside[load.0.as_u32() as usize]);
+    let loads = || analysis::loads_in(func, product.data);
     let mut padded = FxHashMap::default();
     for (e, ..) in loads() {
         if let Some((copy, origin)) = pad(graph, node, &facts, e) {
@@ -59,7 +58,7 @@ fn pad(graph: &mut Graph, node: &Node, facts: &Facts, load: ExprId) -> Option<(N
     }
     let size = analysis::volume(&graph.dims, &shape);
     let reads = analysis::volume(&graph.dims, &extents) * facts.weight(load);
-    let own = analysis::volume(&graph.dims, &graph.values[value].ty.shape);
+    let own = analysis::elements(graph, value);
     let is_short = shape.iter().all(|extent| graph.dims.upper(extent) <= 1 << 30);
     if size * FEWEST_USES > reads || size > 4.0 * own + 65536.0 || !is_short {
         return None;

@@ -1,5 +1,6 @@
 //! Recognises a convolution: a sum of products of a filter with data that slides under it.
 
+use cranelift_entity::EntityRef;
 use tegula_ir::expr::{Binder, Expr, ExprId, Func, VarId};
 use tegula_ir::graph::{Graph, Node, Op, ValueId};
 use tegula_ir::scalar::{BinOp, Reducer};
@@ -46,7 +47,7 @@ impl Product {
                     return None;
                 };
                 let inside = func.reachable([data]);
-                let loads = || analysis::loads(func).filter(|load| inside[load.0.as_u32() as usize]);
+                let loads = || analysis::loads(func).filter(|load| inside[load.0.index()]);
                 let data_slides = loads().any(|load| load.3.iter().any(|&e| slides(e)));
                 let is_found = data_slides || loads().any(|load| is_data(node.inputs[load.1]));
                 if !is_found || index.iter().any(|&e| slides(e)) || !binders.iter().all(is_fixed) {
@@ -83,8 +84,7 @@ fn is_sliding(func: &Func, e: ExprId, binders: &[Binder], rank: usize) -> bool {
 
 /// The constant by which the expressions `inside` divide `axis`, if they use it in no other way.
 fn group(func: &Func, inside: &[bool], axis: ExprId) -> Option<i64> {
-    let mut users =
-        func.iter().filter(|(e, expr)| inside[e.as_u32() as usize] && expr.operands().contains(&axis));
+    let mut users = func.iter().filter(|(e, expr)| inside[e.index()] && expr.operands().contains(&axis));
     match (users.next()?.1, users.next()) {
         (&Expr::Binary(BinOp::Div, a, by), None) if a == axis => func.as_int(by).filter(|&by| by > 1),
         _ => None,
