@@ -1,4 +1,4 @@
-//! Memory for inputs and outputs that shows any access outside it.
+//! Memory that shows any access outside it.
 
 use std::ops::Range;
 
@@ -7,6 +7,8 @@ use memmap2::MmapMut;
 /// A multiple of the page size on every system that Tegula runs on.
 const GUARD: usize = 64 << 10;
 const CANARY: u8 = 0xa5;
+/// Repeated, it is a NaN or a large number in every type, so no sum hides it.
+pub const GARBAGE: u8 = 0x7f;
 
 /// Bytes that touch an inaccessible page at one end, and have canaries at the other.
 pub struct Guarded {

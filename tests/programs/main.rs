@@ -3,6 +3,7 @@
 #[path = "../gpu/mod.rs"]
 mod adapter;
 mod convolutions;
+mod fenced;
 mod fusion;
 mod gpu;
 mod gradients;

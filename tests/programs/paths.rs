@@ -1,5 +1,6 @@
 //! The ways to run a program: the interpreter, and each instruction set, fused and unfused.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::sync::{Arc, LazyLock};
 
@@ -18,7 +19,8 @@ use tegula_plan::{Contents, WeightData};
 use tegula_runtime::internal::{GpuFault, RehearseGpu};
 use tegula_runtime::{ErrorKind, Input, Instance, Output, Plan, Runtime};
 
-use crate::guarded::Guarded;
+use crate::fenced;
+use crate::guarded::{GARBAGE, Guarded};
 
 /// What one run gave.
 #[derive(Clone, Debug, PartialEq)]
@@ -152,13 +154,13 @@ pub fn sluggish(count: usize) -> Machine {
 const ROW_GAP: usize = 3;
 
 /// The bytes of an input, and its pitch if its rows are to lie apart.
-fn laid_out(tensor: &Tensor, is_pitched: bool) -> (Vec<u8>, usize) {
+pub fn laid_out(tensor: &Tensor, is_pitched: bool) -> (Vec<u8>, usize) {
     let row = element_count(tensor.shape.get(1..).unwrap_or_default());
     if !is_pitched || tensor.is_empty() {
         return (tensor.bytes.clone(), row);
     }
     let rows: Vec<_> = tensor.bytes.chunks(row * tensor.elem.bytes()).collect();
-    (rows.join(&vec![0x7f; ROW_GAP * tensor.elem.bytes()][..]), row + ROW_GAP)
+    (rows.join(&vec![GARBAGE; ROW_GAP * tensor.elem.bytes()][..]), row + ROW_GAP)
 }
 
 pub fn elaborate(text: &str, options: &tegula_lang::Options) -> Result<Graph, String> {
@@ -183,18 +185,23 @@ pub fn numbers(tensor: &Tensor) -> Vec<f64> {
     tensor.iter().map(|value| f64::from_bits(cast(Elem::F64, value).bits)).collect()
 }
 
-/// Generates and loads a plan's code, and shows each kernel's strips to `inspect`.
+/// Generates and loads a plan's code, and shows each kernel's strips to `inspect`. Also gives the code of each
+/// kernel of its schedule for a CPU alone.
 pub fn load(
     planned: &Planned,
     weights: &[Tensor],
     inspect: impl Fn(&strip::Program),
-) -> Result<Plan, tegula_compiler::Error> {
+) -> Result<(Plan, Vec<Vec<u8>>), tegula_compiler::Error> {
+    let plain_code = RefCell::default();
     let sections = planned.sections(&|planned| {
         let mut code = Vec::new();
         for (_, kernel) in planned.kernels.iter() {
             let program = planned.lower(kernel)?;
             inspect(&program);
             code.push(cpu::compile(&program, planned.isa).unwrap());
+        }
+        if planned.fallback.is_none() {
+            plain_code.replace(code.clone());
         }
         Ok(code)
     })?;
@@ -213,7 +220,8 @@ pub fn load(
         beside: None,
     };
     // SAFETY: the compiler has just made these bytes.
-    Ok(unsafe { Plan::from_bytes(&tegula_plan::write(&contents).plan) }?)
+    let plan = unsafe { Plan::from_bytes(&tegula_plan::write(&contents).plan) }?;
+    Ok((plan, plain_code.take()))
 }
 
 impl Trial {
@@ -234,8 +242,8 @@ impl Trial {
         self.runs.iter().map(run).collect()
     }
 
-    /// Compiles, and runs on one thread and on three, which must give the same bits. Shows each
-    /// kernel's strips to `inspect`.
+    /// Compiles, and runs on one thread, on three and between guard pages, which must give the same bits.
+    /// Shows each kernel's strips to `inspect`.
     pub fn execute(&self, path: Path, inspect: impl Fn(&strip::Program)) -> Result<Vec<Outcome>, String> {
         let mut graph = self.graph.clone();
         for &input in graph.inputs.iter().filter(|_| path.setting == Setting::Pitched) {
@@ -272,7 +280,7 @@ impl Trial {
             has_shaders = planned.kernels.on_gpu().len() > 0;
             load(&planned, &self.weights, |_| ())
         });
-        let plan = plan.map_err(|error| error.to_string())?;
+        let (plan, _) = plan.map_err(|error| error.to_string())?;
         let mut instance = Instance::new(&plan, runtime).map_err(|error| error.to_string())?;
         let run = |inputs: &Vec<Tensor>| {
             let outcome = self.run_once(&mut instance, inputs, true)?;
@@ -298,17 +306,25 @@ impl Trial {
     ) -> Result<Vec<Outcome>, String> {
         static RUNTIMES: LazyLock<[Runtime; 2]> =
             LazyLock::new(|| [1, 3].map(|n| Runtime::builder().threads(n).build()));
-        let plan = tegula_compiler::guarded(|| load(&planned()?, &self.weights, inspect));
-        let plan = plan.map_err(|error| error.to_string())?;
-        let (alone, shared) = (self.run(&plan, &RUNTIMES[0], true)?, self.run(&plan, &RUNTIMES[1], false)?);
-        let is_same = |(a, b): (&Outcome, &Outcome)| {
-            a.states == b.states && a.outputs.as_ref().ok() == b.outputs.as_ref().ok()
+        let compiled = tegula_compiler::guarded(|| {
+            let planned = planned()?;
+            Ok((load(&planned, &self.weights, inspect)?, planned))
+        });
+        let ((plan, code), planned) = compiled.map_err(|error| error.to_string())?;
+        let alone = self.run(&plan, &RUNTIMES[0], true)?;
+        let is_same = |other: Vec<Outcome>| {
+            let mut runs = alone.iter().zip(other);
+            runs.all(|(a, b)| a.states == b.states && a.outputs.as_ref().ok() == b.outputs.as_ref().ok())
         };
-        if alone.iter().zip(&shared).all(is_same) {
-            Ok(alone)
-        } else {
-            Err("one thread and three give different bits".into())
+        if !is_same(self.run(&plan, &RUNTIMES[1], false)?) {
+            return Err("one thread and three give different bits".into());
         }
+        let plain = planned.fallback.as_deref().unwrap_or(&planned);
+        let is_same_fenced = |above: bool| is_same(fenced::run(self, plain, &code, above));
+        if fenced::can_run(plain) && !(is_same_fenced(true) && is_same_fenced(false)) {
+            return Err("garbage beside the buffers changes the bits".into());
+        }
+        Ok(alone)
     }
 
     fn run(&self, plan: &Plan, runtime: &Runtime, is_guarded_above: bool) -> Result<Vec<Outcome>, String> {

@@ -175,7 +175,7 @@ fn work_moves_to_a_thriftier_device_and_a_loop_is_slowed_whole() {
     assert_eq!((device(&loose, "either"), speed(&loose, "turn")), ("fpga", Some(0.5)));
     assert!((joules(&loose) - (3.0 * 4e-3 + 2.0 * 6.5 * 2e-3)).abs() < 1e-6);
 
-    let mut instance = Instance::new(&load(&loose, &[], |_| ()).unwrap(), &Runtime::default()).unwrap();
+    let mut instance = Instance::new(&load(&loose, &[], |_| ()).unwrap().0, &Runtime::default()).unwrap();
     let log = Arc::new(Mutex::new(Vec::new()));
     for name in ["either", "turn"] {
         let log = log.clone();

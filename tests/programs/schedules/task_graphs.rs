@@ -92,7 +92,7 @@ fn the_runtime_executes_the_schedule() {
     for seed in 2000..2200 {
         let (tasks, planned) = case(seed);
         let mut instance =
-            Instance::new(&load(&planned, &[], |_| ()).unwrap(), &runtimes[seed as usize % 3]).unwrap();
+            Instance::new(&load(&planned, &[], |_| ()).unwrap().0, &runtimes[seed as usize % 3]).unwrap();
         let made =
             tasks.iter().enumerate().flat_map(|(at, task)| [0, 1].map(|k| contents(at, k, task.results[k])));
         let values: Arc<Vec<Vec<u8>>> = Arc::new(made.collect());
