@@ -1,6 +1,6 @@
 """How the time and memory of `tg build` grow with the size of a program.
 
-    python benches/scaling.py [FAMILY...] [--device cpu|gpu]
+    python benches/scaling.py [FAMILY...] [--tg TG] [--device cpu|gpu|auto]
 
 Each family is built at its usual size and at ten times that. The figures are user CPU time and
 peak resident memory, less those of an empty program. It exits 1 if either grows more than BOUND.
@@ -75,6 +75,31 @@ def tiles(count: int) -> str:
     return chain(count, f"y[k] = y[k] * 0.5 + y[(k + 1) % {count}];", f"f32[{count}, 16, 16]")
 
 
+def gathers(count: int) -> str:
+    """Each tile reads all the others as they then are."""
+    return chain(count, "let t[i] = sum[j](y[j, i]); y[k] = t;", f"f32[{count}, 128]")
+
+
+def all_pairs(count: int) -> str:
+    """Each tile of the result reads all those of a temporary."""
+    ty = f"f32[{count}, 128]"
+    task = f"extern task mix(x: {ty}, k: i32) -> (y: f32[128]);\n"
+    first = f"var t = x; for k < {count} {{ t[k] = mix(x, k); }}"
+    return task + pipeline(f"{first}\nvar y = x; for k < {count} {{ y[k] = mix(t, k); }}", ty, ty)
+
+
+def in_element(count: int) -> str:
+    return pipeline(
+        f"let y[i] = {{ var a = x[i]; for k < {count} {{ a = abs(a) * 0.5 - k; }} a }};"
+    )
+
+
+def in_term(count: int) -> str:
+    return pipeline(
+        f"let y[i] = max[j < 99]({total(count, lambda k: f'abs(x[j] - x[i] + {k}.5)')});"
+    )
+
+
 def layers(count: int) -> str:
     weight = f'weight w: f32[{WIDTH}, {WIDTH}] = "w{{k}}";'
     step = f"{weight} let t[i, j] = sum[c](y[i, c] * w[c, j]); y = max(t, 0);"
@@ -113,13 +138,26 @@ FAMILIES: dict[str, tuple[int, Callable[[int], str]]] = {
     "inputs": (500, inputs),
     "outputs": (500, outputs),
     "tiles": (1000, tiles),
+    "gathers": (300, gathers),
+    "all-pairs": (500, all_pairs),
     "layers": (500, layers),
     "states": (500, states),
     "branches": (500, lambda n: chain(n, "when y[0] > 0 { y = y * 0.5; } else { y = y + 1; }")),
     "loops": (500, lambda n: chain(n, "repeat _r < 3 { y = y * 0.5 + 1; }")),
-    "asserts": (500, lambda n: pipeline(lines(n, lambda k: f'assert x[{k % 9}] < {k}, "low";') + "let y = x;")),
-    "expression": (1000, lambda n: pipeline(f"let y[i] = {total(n, lambda k: f'abs(x[i] - {k}.5)')};")),
-    "reductions": (100, lambda n: pipeline(f"let y[i] = {total(n, lambda k: f'max[j < 99](x[j] * x[i] + {k})')};")),
+    "asserts": (
+        500,
+        lambda n: pipeline(lines(n, lambda k: f'assert x[{k % 9}] < {k}, "low";') + "let y = x;"),
+    ),
+    "expression": (
+        1000,
+        lambda n: pipeline(f"let y[i] = {total(n, lambda k: f'abs(x[i] - {k}.5)')};"),
+    ),
+    "in-element": (2000, in_element),
+    "in-term": (1000, in_term),
+    "reductions": (
+        200,
+        lambda n: pipeline(f"let y[i] = {total(n, lambda k: f'max[j < 99](x[j] * x[i] + {k})')};"),
+    ),
     "stencil-1d": (200, lambda n: bounded(n, "i", LINE_TAPS, ROW)),
     "stencil-2d": (100, lambda n: bounded(n, "i, j", CROSS_TAPS, IMAGE)),
     "unbounded-1d": (200, lambda n: unbounded(n, "i", LINE_TAPS, ROW)),
@@ -149,7 +187,7 @@ def build(tg: Path, device: str, source: str, weights: int) -> Cost:
         with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as process:
             _, status, usage = os.wait4(process.pid, 0)
     if status:
-        sys.exit("tg build failed")
+        sys.exit(f"tg build failed on:\n{source[:300]}")
     return Cost(usage.ru_utime, usage.ru_maxrss / 1024)
 
 
@@ -157,7 +195,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("families", nargs="*", metavar="FAMILY", help=", ".join(FAMILIES))
     parser.add_argument("--tg", type=Path, default=TARGET / "release" / "tg")
-    parser.add_argument("--device", choices=["cpu", "gpu"], help="both, by default")
+    parser.add_argument("--device", choices=["cpu", "gpu", "auto"], help="cpu and gpu, by default")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the usual sizes")
     args = parser.parse_args()
     if unknown := set(args.families) - set(FAMILIES):
@@ -171,7 +209,9 @@ def main() -> None:
             usual, program = FAMILIES[name]
             size = round(usual * args.scale)
             small, large = (build(args.tg, device, program(n), n) for n in (size, 10 * size))
-            time = (large.seconds - empty.seconds) / max(small.seconds - empty.seconds, LEAST_SECONDS)
+            time = (large.seconds - empty.seconds) / max(
+                small.seconds - empty.seconds, LEAST_SECONDS
+            )
             memory = (large.mib - empty.mib) / max(small.mib - empty.mib, LEAST_MIB)
             worst = max(worst, time, memory)
             times = f"{small.seconds:8.2f}{large.seconds:8.2f}{time:7.1f}"

@@ -1,10 +1,10 @@
 //! The instruction sets as users name them, and which to generate when they name none.
 
+use tegula_data::suggest;
 use tegula_ir::machine::Machine;
 use tegula_ir::target::Isa;
 
 use crate::{Error, Result};
-use tegula_data::suggest;
 
 pub const NAMES: [&str; 4] = ["portable", "avx2", "avx512", "aarch64"];
 

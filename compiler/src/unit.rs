@@ -1,10 +1,13 @@
 //! One pipeline on its way from source to the bytes of a plan.
 
+use std::collections::HashSet;
+
 use tegula_backends::assemble;
+use tegula_data::Shared;
 use tegula_ir::graph::{Graph, Weight};
 use tegula_ir::machine::Machine;
 use tegula_ir::target::Isa;
-use tegula_lang::Diagnostics;
+use tegula_lang::{Diagnostic, Diagnostics};
 use tegula_plan::{Contents, WeightData, Written};
 use tegula_runtime::Signature;
 
@@ -14,7 +17,6 @@ use crate::passes::{Planned, guarded, verify};
 use crate::settings::Settings;
 use crate::source::Source;
 use crate::{profile, recipe, weights};
-use tegula_data::Shared;
 
 /// A pipeline that the front end has accepted, and the machine to plan it for.
 pub struct Unit {
@@ -117,11 +119,10 @@ impl Package {
     /// The scheduler's warnings, each once however many instruction sets raised it.
     pub fn warnings(&self) -> Diagnostics {
         let mut all = self.planned[0].warnings.clone();
-        for warning in self.planned[1..].iter().flat_map(|planned| &planned.warnings.list) {
-            if !all.list.iter().any(|seen| (&seen.message, seen.span) == (&warning.message, warning.span)) {
-                all.list.push(warning.clone());
-            }
-        }
+        let key = |warning: &Diagnostic| (warning.message.clone(), warning.span);
+        let mut seen: HashSet<_> = all.list.iter().map(key).collect();
+        let others = self.planned[1..].iter().flat_map(|planned| &planned.warnings.list);
+        all.list.extend(others.filter(|warning| seen.insert(key(warning))).cloned());
         all
     }
 }

@@ -13,5 +13,6 @@ mod paths;
 mod pitfalls;
 mod random;
 mod realistic;
+mod scaling;
 mod schedules;
 mod worked;

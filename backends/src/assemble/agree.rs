@@ -1,18 +1,20 @@
 //! Lets two schedules of one pipeline take turns on one state.
 
+use std::collections::BTreeSet;
+
 use tegula_plan::{Action, Buffer, BufferId, Home, Node, NodeId, Phase, Schedule, Size, SizeId, View};
 
 /// Makes each state that one schedule replaces whole be replaced by the other too, which then starts
 /// by copying it.
 pub fn agree_on_states(a: &mut Schedule, b: &mut Schedule) {
-    let replaced = |schedule: &Schedule| -> Vec<u32> {
+    let replaced = |schedule: &Schedule| -> BTreeSet<u32> {
         let state =
             |buffer: &Buffer| if let Home::NextState(state) = buffer.home { Some(state) } else { None };
         schedule.buffers.iter().filter_map(state).collect()
     };
     let (by_a, by_b) = (replaced(a), replaced(b));
-    by_a.iter().filter(|state| !by_b.contains(state)).for_each(|&state| replace_whole(b, state));
-    by_b.iter().filter(|state| !by_a.contains(state)).for_each(|&state| replace_whole(a, state));
+    by_a.difference(&by_b).for_each(|&state| replace_whole(b, state));
+    by_b.difference(&by_a).for_each(|&state| replace_whole(a, state));
 }
 
 fn replace_whole(schedule: &mut Schedule, state: u32) {

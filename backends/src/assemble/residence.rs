@@ -56,10 +56,11 @@ pub(super) fn settle(schedule: &mut Schedule, planned: &Planned, machine: &Machi
             let mut all = nested.chain(carried(repeat));
             repeat.gpu.is_some_and(|gpu| !all.all(|buffer| is_on(buffer, gpu)))
         };
-        match main.loops.iter().position(strays) {
-            Some(at) => schedule.main.loops[at].gpu = None,
-            None => break users,
+        let strays: Vec<usize> = (0..main.loops.len()).filter(|&at| strays(&main.loops[at])).collect();
+        if strays.is_empty() {
+            break users;
         }
+        strays.into_iter().for_each(|at| schedule.main.loops[at].gpu = None);
     };
 
     for (buffer, users) in schedule.buffers.iter_mut().zip(users) {
@@ -147,12 +148,12 @@ fn keep_resident(schedule: &mut Schedule, gpu_of: &impl Fn(&Phase, usize) -> Opt
         }
     }
     // What `prepare` sent to another memory is the same bytes, so the host's steps read the original.
-    for (copy, original) in originals {
+    for (&copy, &original) in &originals {
         schedule.buffers[copy as usize].home = schedule.buffers[original as usize].home;
-        for action in &mut schedule.prepare.actions {
-            if matches!(action, Action::Copy { to, .. } if to.buffer == copy) {
-                *action = Action::Nothing;
-            }
+    }
+    for action in &mut schedule.prepare.actions {
+        if matches!(action, Action::Copy { to, .. } if originals.contains_key(&to.buffer)) {
+            *action = Action::Nothing;
         }
     }
 }

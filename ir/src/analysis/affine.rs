@@ -1,10 +1,11 @@
 //! Subscripts as a constant plus multiples of other expressions.
 
+use smallvec::SmallVec;
+
 use crate::bounds::Limits;
 use crate::expr::{Expr, ExprId, Func};
 use crate::scalar::{BinOp, Elem, UnOp};
 use crate::size::Size;
-use smallvec::SmallVec;
 
 /// Subscripts are short, and a shared DAG can be huge as a tree.
 const MOST_STEPS: u32 = 48;

@@ -236,7 +236,7 @@ pub struct Graph {
     pub weights_file: Option<String>,
     pub states: Vec<State>,
     /// Work on constants and weights, done once per loaded plan. The other two bodies may use its
-    /// results. It is empty until the passes fill it.
+    /// results, which ascend. It is empty until the passes fill it.
     pub prepare: Body,
     /// Its results are the first value of each state, made of constants and weights.
     pub init: Body,

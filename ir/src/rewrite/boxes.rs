@@ -1,15 +1,15 @@
 //! Gives each unbounded map the box that its readers need, or inlines it where that box is too large.
 
-use crate::bounds::{Bounds, Interval};
-use crate::expr::ExprId;
-use crate::graph::{Graph, Node, ValueId};
-use crate::scalar::BinOp;
-use crate::size::Size;
 use cranelift_entity::EntityRef;
 use rustc_hash::FxHashMap;
 
 use super::{Import, Rewriter};
 use crate::analysis::{self, FreeVars};
+use crate::bounds::{Bounds, Interval};
+use crate::expr::ExprId;
+use crate::graph::{Graph, Node, ValueId};
+use crate::scalar::BinOp;
+use crate::size::Size;
 
 const LONGEST_AXIS: i64 = 1 << 30;
 /// A box is stored unless it is this many times larger than what is read of it.

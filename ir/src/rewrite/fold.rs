@@ -1,11 +1,10 @@
 //! Rewrites of one operation that never change its value.
 
+use super::Rewriter;
+use crate::analysis::Affine;
 use crate::bounds::Limits;
 use crate::expr::{Expr, ExprId};
 use crate::scalar::{self, BinOp, Elem, Scalar, UnOp};
-
-use super::Rewriter;
-use crate::analysis::Affine;
 
 impl Rewriter<'_> {
     /// Adds any expression but a load, or something simpler with the same value.

@@ -1,12 +1,11 @@
 //! Boundary modes as arithmetic on subscripts.
 
+use super::Rewriter;
 use crate::bounds::Limits;
 use crate::expr::{Expr, ExprId, Subscripts};
 use crate::graph::ValueId;
 use crate::scalar::{BinOp, Elem, Mode, Scalar};
 use crate::size::{Dims, Size};
-
-use super::Rewriter;
 
 /// Whether a tensor of this shape may be empty in a run in which one with `extents` is not.
 pub fn is_empty_with(dims: &Dims, shape: &[Size], extents: &[Size]) -> bool {

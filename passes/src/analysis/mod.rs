@@ -38,6 +38,18 @@ pub fn loads_in(func: &Func, e: ExprId) -> impl Iterator<Item = (ExprId, usize, 
     loads(func).filter(move |load| inside[load.0.index()])
 }
 
+/// The tensors that a node loads, each once for every load.
+pub fn loaded(node: &Node) -> impl Iterator<Item = ValueId> {
+    loads(func(node)).map(|load| node.inputs[load.1])
+}
+
+/// For each expression, whether a reduction or a loop needs it.
+pub fn in_loops(func: &Func) -> Vec<bool> {
+    func.reachable(
+        func.iter().filter(|(_, expr)| !expr.binders().is_empty()).flat_map(|(_, expr)| expr.operands()),
+    )
+}
+
 /// For each expression, the position of the last that uses it, or 0.
 pub fn last_uses(func: &Func) -> Vec<usize> {
     let mut last = vec![0; func.len()];

@@ -42,9 +42,7 @@ pub(super) fn launch(
 
     let made: IndexSet<ValueId> =
         drafts.iter().flat_map(|draft| draft.node.outputs.iter().copied()).collect();
-    let read = drafts
-        .iter()
-        .flat_map(|draft| analysis::loads(analysis::func(&draft.node)).map(|load| draft.node.inputs[load.1]));
+    let read = drafts.iter().flat_map(|draft| analysis::loaded(&draft.node));
     let mut values: IndexSet<ValueId> = read.filter(|value| !made.contains(value)).collect();
     let args: Vec<ValueId> = values.iter().copied().collect();
     let results: Vec<ValueId> = drafts.iter().flat_map(|draft| draft.results.iter().copied()).collect();
@@ -135,10 +133,8 @@ pub(super) fn launch(
     };
     let counts: Vec<Size> = grid.iter().map(count).collect();
     let tiles = graph.dims.product(&counts);
-    let mut story = Story::default();
-    members().for_each(|(_, def)| story.absorb(&def.story));
-    story.names.sort_by_key(|name| name.0);
-    story.reasons.extend(reasons.into_iter().rev());
+    let (names, reasons) =
+        Story::joined(members().map(|(_, def)| &def.story)).tell(reasons.into_iter().rev());
     let last = &defs[stages.members[0].def].node;
     let mut attrs = last.attrs.clone();
     if let Some(grain) = members().find_map(|(_, def)| def.node.attrs.grain).filter(|_| attrs.grain.is_none())
@@ -154,8 +150,8 @@ pub(super) fn launch(
         args,
         results,
         updates: matches!(last.op, Op::Scatter(_)).then(|| last.inputs[0]),
-        names: story.names.into_iter().map(|name| name.1).collect::<IndexSet<_>>().into_iter().collect(),
-        reasons: story.reasons,
+        names,
+        reasons,
         work: Work {
             flops: (tiling.arithmetic * flops_per_cycle) as u64,
             bytes: traffic as u64,

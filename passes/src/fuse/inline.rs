@@ -1,8 +1,5 @@
 //! Substitutes a producer into its readers where computing it again costs less than storing it.
 
-use std::cell::RefCell;
-use std::sync::Arc;
-
 use cranelift_entity::EntityRef;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tegula_ir::expr::{Expr, ExprId, Func};
@@ -10,15 +7,15 @@ use tegula_ir::graph::{Graph, Layout, Node, Op, ValueId};
 use tegula_ir::size::Size;
 
 use super::strategy::{SHORT, STENCIL_ROWS};
+use super::substitute::Inlined;
 use super::{Region, Story, siblings};
 use crate::analysis::{self, Affine, Facts};
-use crate::rewrite::{Import, copy_all, is_empty_with, rewrite};
+use crate::rewrite::is_empty_with;
 
 /// The instructions that a store and the loop around it cost for each element.
 const STORE: f64 = 3.0;
-/// Longer bodies run out of registers, and chains of them take long to compile.
+/// Longer bodies run out of registers.
 const MOST_OPS: f64 = 64.0;
-const MOST_EXPRS: usize = 400;
 
 /// One load of a producer.
 struct Use {
@@ -61,66 +58,26 @@ fn round(graph: &mut Graph, nodes: &[Node], stories: Vec<Story>, region: &Region
             });
         }
     }
-    let targets: FxHashSet<ValueId> =
-        nodes.iter().filter(|n| matches!(n.op, Op::Scatter(_))).map(|n| n.inputs[0]).collect();
+
     let mut has_loops: Vec<bool> =
         nodes.iter().map(|node| analysis::has_loops(analysis::func(node))).collect();
-    let mut inlined: FxHashMap<ValueId, (Node, Story)> = FxHashMap::default();
-    let mut kept = Vec::new();
-    for (place, (node, mut story)) in nodes.iter().zip(stories).enumerate() {
-        let node = substitute(graph, node, &inlined, &mut story);
+    let (mut inlined, mut kept) = (Inlined::new(nodes, region), Vec::new());
+    for (place, mut story) in stories.into_iter().enumerate() {
+        let node = inlined.substitute(graph, place, &mut story);
         let own: Vec<&Use> = node.outputs.iter().filter_map(|value| uses.get(value)).flatten().collect();
-        let is_stored =
-            node.outputs.iter().any(|value| region.stored.contains(value) || targets.contains(value));
+        let (is_stored, places) = (inlined.is_stored(&node), || own.iter().map(|own| own.reader));
         let readers = Readers { nodes, has_loops: &has_loops, uses: &own, region };
-        if let Some(why) = readers.why_inline(graph, &node, is_stored) {
-            let mut told = if is_stored { Story::default() } else { story.clone() };
-            told.reasons.push(format!("{}: inlined, as {why}", graph.values[node.outputs[0]].name));
-            own.iter().for_each(|own| has_loops[own.reader] |= has_loops[place]);
-            inlined.extend(node.outputs.iter().map(|&value| (value, (node.clone(), told.clone()))));
-            if !is_stored {
-                continue;
-            }
+        let is_allowed = inlined.admits(&node, &story, places());
+        let why = is_allowed.then(|| readers.why_inline(graph, &node, is_stored)).flatten();
+        if let Some(why) = why {
+            places().for_each(|reader| has_loops[reader] |= has_loops[place]);
+            inlined.add(graph, (&node, &story), why, places());
         }
-        kept.push((node, story));
+        if is_stored || why.is_none() {
+            kept.push((node, story));
+        }
     }
     kept
-}
-
-/// `node`, with each load of an inlined value replaced by its definition.
-pub(super) fn substitute(
-    graph: &mut Graph,
-    node: &Node,
-    inlined: &FxHashMap<ValueId, (Node, Story)>,
-    story: &mut Story,
-) -> Node {
-    let read = analysis::loads(analysis::func(node)).filter_map(|load| inlined.get(&node.inputs[load.1]));
-    let producers: Vec<&(Node, Story)> = read.collect();
-    if producers.is_empty() {
-        return node.clone();
-    }
-    producers.iter().for_each(|(_, told)| story.absorb(told));
-    // The results of one producer at one place share their loops.
-    let copies = RefCell::new(FxHashMap::default());
-    let mut node = rewrite(graph, node, &|r, from, e| {
-        let (value, mode, index) = from.load(e)?;
-        let producer = &inlined.get(&value)?.0;
-        let which = producer.outputs.iter().position(|&output| output == value)?;
-        let index = r.copy_each(from, index);
-        Some(r.read_with_mode(value, mode, &index, |r, index| {
-            let mut copies = copies.borrow_mut();
-            let copy = copies.entry((producer.outputs[0], index.to_vec())).or_insert_with(|| {
-                r.copy_each(&mut Import::new(producer, index, &copy_all), &analysis::kind(producer).roots())
-            });
-            copy[which]
-        }))
-    });
-    if let Some(grain) =
-        producers.iter().find_map(|(producer, _)| producer.attrs.grain).filter(|_| node.attrs.grain.is_none())
-    {
-        Arc::make_mut(&mut node.attrs).grain = Some(grain);
-    }
-    node
 }
 
 struct Readers<'a> {
@@ -134,11 +91,7 @@ impl Readers<'_> {
     fn why_inline(&self, graph: &mut Graph, node: &Node, is_stored: bool) -> Option<&'static str> {
         let Op::Map(map) = &node.op else { return None };
         let (func, output) = (&map.func, &graph.values[node.outputs[0]]);
-        if self.uses.is_empty()
-            || node.attrs.keep
-            || output.layout != Layout::RowMajor
-            || func.len() > MOST_EXPRS
-        {
+        if output.layout != Layout::RowMajor {
             return None;
         }
         let shape = output.ty.shape.clone();

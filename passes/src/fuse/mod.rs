@@ -13,10 +13,10 @@ mod merge;
 mod reach;
 mod scratch;
 mod siblings;
+mod story;
 mod strategy;
+mod substitute;
 mod tile;
-
-use std::sync::Arc;
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashSet};
@@ -26,6 +26,7 @@ use tegula_ir::target::{Cpu, Isa};
 
 use crate::analysis::{self, Facts};
 use crate::rewrite::{is_empty_with, rewrite};
+use story::Story;
 use strategy::Profile;
 pub(crate) use strategy::register_tile;
 
@@ -84,35 +85,6 @@ impl Region {
             |value: ValueId| graph.values[value].source == Source::Computed && !self.inside.contains(&value);
         producer.outputs.contains(&base)
             || producer.inputs.iter().any(|&input| input == base || is_part && may_be_view(input))
-    }
-}
-
-/// The definitions that a node stands for, and why, for `tg schedule`.
-#[derive(Clone, Default)]
-struct Story {
-    /// Each with its place in the region.
-    names: Vec<(usize, Arc<str>)>,
-    reasons: Vec<String>,
-}
-
-impl Story {
-    /// That of the node at this place in its region.
-    fn of(graph: &Graph, place: usize, node: &Node) -> Story {
-        let names = node.outputs.iter().map(|&value| (place, graph.values[value].name.clone())).collect();
-        Story { names, reasons: Vec::new() }
-    }
-
-    fn absorb(&mut self, other: &Story) {
-        for name in &other.names {
-            if !self.names.contains(name) {
-                self.names.push(name.clone());
-            }
-        }
-        for reason in &other.reasons {
-            if !self.reasons.contains(reason) {
-                self.reasons.push(reason.clone());
-            }
-        }
     }
 }
 

@@ -51,8 +51,7 @@ pub(super) fn join(graph: &mut Graph, nodes: &mut Vec<(Node, Story)>, region: &R
         let func = analysis::func(&node);
         let reads_inside = node.inputs.iter().any(|input| region.inside.contains(input));
         if reads_inside && Facts::of_node(graph, &node).ops(func) <= MOST_OPS {
-            let mut story = Story::default();
-            family.iter().for_each(|&at| story.absorb(&nodes[at].1));
+            let story = Story::joined(family.iter().map(|&at| &nodes[at].1));
             family.iter().for_each(|&at| is_gone[at] = at != last);
             nodes[last] = (node, story);
         }

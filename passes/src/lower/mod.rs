@@ -1,15 +1,17 @@
 //! Lowers a kernel to a loop nest over its tiles, and a strip for each stage.
 //!
-//! `passes` and `vectors` lay out a stage's loops, `value` and `word` compute expressions in vectors and in general
-//! registers, `memory` addresses tensors, `reduce` and `rounds` run inner loops, and `ops` expands each operation.
+//! `cover`, `pass` and `vectors` lay out a stage's loops, `value` and `word` compute expressions in vectors
+//! and in general registers, `memory` addresses tensors, `reduce` and `rounds` run inner loops, and `ops`
+//! expands each operation.
 
 mod balance;
 mod context;
+mod cover;
 mod linear;
 mod memory;
 pub(crate) mod ops;
 mod panels;
-mod passes;
+mod pass;
 mod reduce;
 mod rounds;
 mod value;
@@ -168,7 +170,7 @@ impl Nest<'_> {
             runs = self.b.word_op(WordOp::And, runs, has_elements);
         }
         if self.b.as_const(runs) != Some(0) {
-            let strip = passes::strip(self.kernel, stage, self.dims, self.b.isa);
+            let strip = cover::strip(self.kernel, stage, self.dims, self.b.isa);
             self.when(runs, |nest| nest.call(strip, args));
         }
     }

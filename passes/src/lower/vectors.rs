@@ -5,7 +5,7 @@ use tegula_ir::strip::{Inst, Reg, WordOp};
 
 use super::context::{Context, Frame, Value};
 use super::linear::Linear;
-use super::passes::{Pass, Range};
+use super::pass::{Pass, Range};
 use super::word::choose;
 use super::write::LINE;
 

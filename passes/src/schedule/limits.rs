@@ -3,13 +3,34 @@
 use std::cmp::Reverse;
 
 use cranelift_entity::{EntityRef, SecondaryMap};
+use tegula_ir::kernel::Kernels;
 use tegula_ir::machine::{Machine, MemoryId};
 use tegula_ir::schedule::{Block, BufferId, Bytes, Nanos, Phase, Role, Schedule};
 
 use super::Problem;
+use super::storage::Storages;
 
 /// How many steps or buffers a message lists.
 const LISTED: usize = 12;
+
+/// The power of two that a plan's buffers may come to before any are reused, so that no offset overflows.
+const MOST_BYTES_LOG2: u32 = 60;
+
+/// Fails if the buffers are too large to be given offsets.
+pub fn check_total(storages: &Storages, kernels: &Kernels) -> Result<(), Problem> {
+    let buffers = storages.iter().map(|(_, storage)| (storage.length.most, &*storage.name));
+    let all: Vec<_> =
+        buffers.chain(kernels.iter().map(|(_, kernel)| (kernel.scratch_bytes, "scratch"))).collect();
+    let total = all.iter().map(|&(bytes, _)| bytes).fold(0, u64::saturating_add);
+    match all.into_iter().max() {
+        Some((_, largest)) if total > 1 << MOST_BYTES_LOG2 => Err(Problem {
+            span: None,
+            message: format!("the plan's buffers come to more than the limit of 2^{MOST_BYTES_LOG2} bytes"),
+            notes: vec![format!("the largest is for `{largest}`")],
+        }),
+        _ => Ok(()),
+    }
+}
 
 /// The most by which a step misses its deadline, that deadline, and the step.
 pub fn latest(block: &Block) -> Option<(u64, u64, usize)> {

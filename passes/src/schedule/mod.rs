@@ -8,15 +8,17 @@
 //! | `buffers` | gives each value its storage, in place where it can |
 //! | `modes`, `place`, `search` | cost each task on each device, and choose devices and an order |
 //! | `profile`, `energy` | put measured times in place of modelled ones, and add slower levels |
-//! | `steps` | adds transfers and edges |
+//! | `steps`, `hazards` | add transfers and edges |
 //! | `timeline`, `workers`, `memory` | predict times, choose workers, and pack temporaries into arenas |
 //! | `limits`, `trade` | find a missed deadline or a full memory, and try again with another aim |
 
+mod allowance;
 mod buffers;
 mod cost;
 mod devices;
 mod dice;
 mod energy;
+mod hazards;
 mod limits;
 mod memory;
 mod modes;
@@ -134,6 +136,7 @@ fn attempt(
     let gpu = Gpu::of(machine).filter(|_| options.devices != Devices::Cpu);
     let flows = Partition { cpu, merge: !options.no_fuse, gpu, is_trial, kernels: &mut kernels }.flows(graph);
     let mut program = buffers::assign(graph, &flows);
+    limits::check_total(&program.storages, &kernels)?;
     let mut warnings = devices::review(&program.main, machine)?;
     warnings.extend(profile::attach(&mut program.main, machine));
     warnings.extend(energy::review(machine).filter(|_| options.objective == Objective::Energy));

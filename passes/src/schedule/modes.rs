@@ -18,6 +18,10 @@ use super::{Devices, Objective, Planner};
 /// The most ways that are considered for one task, so that a byte can number them.
 pub const MOST_VARIANTS: usize = 256;
 
+/// A nest of more branches and loops than this is not tried on a GPU as a whole, as each level that is tried
+/// places all those inside it again.
+const DEEPEST_TRIED: usize = 8;
+
 /// Where a list of tasks runs.
 #[derive(Clone, Copy)]
 pub struct Site {
@@ -216,7 +220,9 @@ impl Planner<'_> {
             Action::When { .. } | Action::Repeat(_) => {
                 let gpus =
                     self.machine.devices.iter().filter(|(_, device)| device.is_gpu()).map(|(id, _)| id);
-                let mut devices: DeviceList = gpus.filter(|&gpu| self.runs_wholly_on(task, gpu)).collect();
+                let is_tried = self.options.devices == Devices::Gpu || task.nests_within(DEEPEST_TRIED);
+                let mut devices: DeviceList =
+                    gpus.filter(|&gpu| is_tried && self.runs_wholly_on(task, gpu)).collect();
                 if devices.is_empty() || self.options.devices != Devices::Gpu {
                     devices.insert(0, host);
                 }
@@ -262,11 +268,12 @@ impl Planner<'_> {
     }
 
     fn runs_wholly_on(&self, task: &Task, gpu: DeviceId) -> bool {
-        task.bodies.iter().flatten().all(|task| match task.action {
-            Action::When { .. } | Action::Repeat(_) => self.runs_wholly_on(task, gpu),
-            Action::Call(_) => false,
-            _ => allowed(task, self.machine, self.options.devices).contains(&gpu),
-        }) && self.options.devices != Devices::Cpu
+        self.options.devices != Devices::Cpu
+            && task.bodies.iter().flatten().all(|task| match task.action {
+                Action::When { .. } | Action::Repeat(_) => self.runs_wholly_on(task, gpu),
+                Action::Call(_) => false,
+                _ => allowed(task, self.machine, self.options.devices).contains(&gpu),
+            })
     }
 
     fn load(&self, task: &Task) -> Load {

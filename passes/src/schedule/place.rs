@@ -1,16 +1,17 @@
 //! Poses each list of tasks as a scheduling problem, and solves it.
 
 use cranelift_entity::EntityRef;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::{SmallVec, smallvec};
 use tegula_ir::machine::DeviceId;
 use tegula_ir::schedule::{Action, Role};
 
+use super::hazards::Hazards;
 use super::modes::{Site, Variant};
 use super::search::{self, Edge, Goal, Job, Mode, Problem, Temp};
 use super::storage::{Place, StorageId};
-use super::task::{Hazards, Task};
+use super::task::Task;
 use super::{Objective, Planner, energy};
 
 /// How some tasks are to be run.
@@ -91,11 +92,7 @@ impl Planner<'_> {
         let mut last_assert = None;
         for (task, variants) in tasks.iter().zip(variants) {
             let job = jobs.len() as u32;
-            let mut edges = Vec::new();
-            task.reads.iter().for_each(|&place| flow.read(job, place, &mut edges));
-            for &place in &task.writes {
-                flow.hazards.write(job, place, |from| edges.push(Edge { from, datum: None }));
-            }
+            let mut edges = flow.edges(job, &task.reads, &task.writes);
             if task.asserts() {
                 edges.extend(last_assert.replace(job).map(|from| Edge { from, datum: None }));
             }
@@ -115,9 +112,10 @@ impl Planner<'_> {
             });
         }
 
-        let (sink, mut edges) = (jobs.len() as u32, Vec::new());
+        let sink = jobs.len() as u32;
         let exported = tasks.iter().flat_map(|task| &task.writes).filter(|place| !local(place.storage));
-        exported.for_each(|&place| flow.read(sink, place, &mut edges));
+        let exported: IndexSet<Place, FxBuildHasher> = exported.copied().collect();
+        let mut edges = flow.edges(sink, &Vec::from_iter(exported), &[]);
         let deadlines: Option<Vec<u64>> =
             edges.iter().map(|edge| jobs[edge.from as usize].deadline).collect();
         let mut awaited = vec![false; jobs.len()];
@@ -173,18 +171,20 @@ struct DataFlow<'a> {
 }
 
 impl DataFlow<'_> {
-    fn read(&mut self, job: u32, place: Place, edges: &mut Vec<Edge>) {
-        let storages = self.planner.storages;
-        let storage = &storages[place.storage];
-        let moves = self.planner.machine.memories.len() > 1;
-        let blank = (self.local)(place.storage) || (self.site.outermost && starts_blank(&storage.role));
-        let arrives = moves && !storage.is_fixed() && !blank;
-        self.hazards.read(job, place, |writer, range| {
+    /// What the next job waits for.
+    fn edges(&mut self, job: u32, reads: &[Place], writes: &[Place]) -> Vec<Edge> {
+        let (storages, moves) = (self.planner.storages, self.planner.machine.memories.len() > 1);
+        let mut edges = Vec::new();
+        let others = self.hazards.step(job, reads.iter().copied(), writes.iter().copied(), |part, writer| {
+            let storage = &storages[part.storage];
+            let blank = (self.local)(part.storage) || (self.site.outermost && starts_blank(&storage.role));
+            let arrives = moves && !storage.is_fixed() && !blank;
             let Some(from) = writer.or(arrives.then_some(SOURCE)) else { return };
-            let part = place.within(range);
             let datum = moves.then(|| self.data.insert_full((from, part), storages.bytes(part)).0 as u32);
             edges.push(Edge { from, datum });
         });
+        edges.extend(others.into_iter().map(|from| Edge { from, datum: None }));
+        edges
     }
 }
 

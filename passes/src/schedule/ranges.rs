@@ -9,9 +9,19 @@ pub struct Ranges<T> {
     runs: BTreeMap<u64, T>,
 }
 
+impl<T: Clone + PartialEq + Default> Default for Ranges<T> {
+    fn default() -> Ranges<T> {
+        Ranges::new(T::default())
+    }
+}
+
 impl<T: Clone + PartialEq> Ranges<T> {
     pub fn new(everywhere: T) -> Ranges<T> {
         Ranges { runs: BTreeMap::from([(0, everywhere)]) }
+    }
+
+    pub fn runs(&self) -> usize {
+        self.runs.len()
     }
 
     fn run_at(&self, at: u64) -> (u64, &T) {

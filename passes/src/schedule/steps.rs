@@ -11,12 +11,13 @@ use tegula_ir::machine::MemoryId;
 use tegula_ir::schedule::{Action, Buffer, BufferId, Role, Step, View};
 
 use super::Planner;
+use super::hazards::Hazards;
 use super::modes::{Site, Variant};
 use super::place::{Placement, starts_blank};
 use super::ranges::Ranges;
 use super::search::transfer_ns;
 use super::storage::{Place, StorageId, TEMP};
-use super::task::{Hazards, Task};
+use super::task::Task;
 
 /// A step that has no times, workers or nested blocks yet.
 pub struct Draft {
@@ -106,13 +107,10 @@ impl<'a> Drafter<'a> {
             }
         }
         for task in tasks {
-            for &place in task
-                .writes
-                .iter()
-                .filter(|place| self.is_outer(site, outer, place.storage))
-                .collect::<Vec<_>>()
-            {
-                self.fetch(&mut sequence, place, site.memory, task.span, true);
+            for &place in &task.writes {
+                if self.is_outer(site, outer, place.storage) {
+                    self.fetch(&mut sequence, place, site.memory, task.span, true);
+                }
             }
         }
         sequence
@@ -287,8 +285,8 @@ impl Sequence<'_> {
         writes: impl Iterator<Item = Place>,
     ) {
         let (this, after) = (self.drafts.len() as u32, &mut draft.step.after);
-        reads.for_each(|place| self.hazards.read(this, place, |writer, _| after.extend(writer)));
-        writes.for_each(|place| self.hazards.write(this, place, |user| after.push(user)));
+        let others = self.hazards.step(this, reads, writes, |_, writer| after.extend(writer));
+        after.extend(others);
         self.drafts.push(draft);
     }
 }

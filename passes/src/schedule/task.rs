@@ -1,16 +1,11 @@
-//! Steps that know their storage, but not yet their device or time, and what each must wait for.
-
-use std::ops::Range;
+//! Steps that know their storage, but not yet their device or time.
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 use tegula_ir::attrs::Attrs;
 use tegula_ir::graph::Span;
 use tegula_ir::schedule::{Action, Save};
 
-use super::ranges::Ranges;
-use super::storage::{Place, StorageId, Storages};
+use super::storage::{Place, Storages};
 
 /// One of the copies of a `@redundant` task.
 #[derive(Clone, Copy)]
@@ -52,6 +47,11 @@ impl Task {
         self.bodies.iter().flatten().for_each(|task| task.walk(visit));
     }
 
+    /// Whether its bodies nest at most so many levels deep.
+    pub fn nests_within(&self, levels: usize) -> bool {
+        self.bodies.iter().flatten().all(|task| levels > 0 && task.nests_within(levels - 1))
+    }
+
     /// Whether it may fail an assertion. Such tasks keep their order, so a run always reports the first.
     pub fn asserts(&self) -> bool {
         matches!(self.action, Action::Assert { .. }) || self.bodies.iter().flatten().any(Task::asserts)
@@ -81,42 +81,4 @@ pub fn logged_bytes(tasks: &[Task], storages: &Storages) -> u64 {
         }
     };
     tasks.iter().map(logged).fold(0, u64::saturating_add)
-}
-
-#[derive(Clone, Default, PartialEq)]
-struct Users {
-    writer: Option<u32>,
-    /// Since the last write.
-    readers: SmallVec<[u32; 2]>,
-}
-
-/// Follows reads and writes in order, and says which earlier ones each must wait for.
-#[derive(Default)]
-pub struct Hazards {
-    users: FxHashMap<StorageId, Ranges<Users>>,
-}
-
-impl Hazards {
-    /// Tells `source` the last writer of each part of `place`.
-    pub fn read(&mut self, by: u32, place: Place, mut source: impl FnMut(Option<u32>, Range<u64>)) {
-        self.of(place).update(place.range(), |range, users| {
-            source(users.writer, range);
-            if users.readers.last() != Some(&by) {
-                users.readers.push(by);
-            }
-        });
-    }
-
-    /// Tells `wait` each other step whose use of `place` must end first.
-    pub fn write(&mut self, by: u32, place: Place, mut wait: impl FnMut(u32)) {
-        self.of(place).update(place.range(), |_, users| {
-            let old = std::mem::replace(users, Users { writer: Some(by), readers: SmallVec::new() });
-            let writer = old.writer.filter(|_| old.readers.is_empty());
-            old.readers.into_iter().chain(writer).filter(|&user| user != by).for_each(&mut wait);
-        });
-    }
-
-    fn of(&mut self, place: Place) -> &mut Ranges<Users> {
-        self.users.entry(place.storage).or_insert_with(|| Ranges::new(Users::default()))
-    }
 }

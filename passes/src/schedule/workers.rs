@@ -31,8 +31,9 @@ pub fn follow_data(drafts: &mut [Draft], machine: &Machine, buffers: &PrimaryMap
             }
             let mut feeders: Vec<&Step> = step.after.iter().map(|&at| &earlier[at as usize].step).collect();
             feeders.retain(|feeder| feeder.device == device);
+            let read = step.action.reads().into_iter().map(|view| view.buffer).collect();
             feeders
-                .sort_by_cached_key(|feeder| Reverse((bytes_passed(feeder, step, buffers), feeder.end_ns)));
+                .sort_by_cached_key(|feeder| Reverse((bytes_passed(feeder, &read, buffers), feeder.end_ns)));
             let mut wanted = feeders.iter().flat_map(|feeder| &feeder.workers).copied();
             for worker in &mut step.workers {
                 let chosen = wanted.find(|worker| idle.remove(worker)).or_else(|| idle.pop_first());
@@ -44,10 +45,8 @@ pub fn follow_data(drafts: &mut [Draft], machine: &Machine, buffers: &PrimaryMap
     }
 }
 
-/// The bytes of what `from` writes that `to` reads.
-fn bytes_passed(from: &Step, to: &Step, buffers: &PrimaryMap<BufferId, Buffer>) -> u64 {
-    let reads = to.action.reads();
-    let passed =
-        from.action.writes().into_iter().filter(|view| reads.iter().any(|read| read.buffer == view.buffer));
+/// The bytes that `from` writes in the buffers that are `read`.
+fn bytes_passed(from: &Step, read: &BTreeSet<BufferId>, buffers: &PrimaryMap<BufferId, Buffer>) -> u64 {
+    let passed = from.action.writes().into_iter().filter(|view| read.contains(&view.buffer));
     passed.map(|view| view.bytes.as_const().map_or(buffers[view.buffer].bytes, |bytes| bytes as u64)).sum()
 }

@@ -4,7 +4,7 @@
 //! A sum whose term may fuse with it keeps that term as `fma(a, b, -0.0)`, which equals `a * b`.
 
 use cranelift_entity::EntityRef;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use tegula_ir::expr::{Binder, Expr, ExprId, Func, VarId};
 use tegula_ir::graph::{Graph, Node, Op, Source, ValueId};
@@ -53,7 +53,9 @@ struct Definition<'a> {
     /// How many expressions use each one.
     uses: Vec<u32>,
     /// The reductions to unroll, and the variables that each expression needs, if there are any.
-    unrolled: Option<(Vec<ExprId>, FreeVars)>,
+    unrolled: Option<(FxHashSet<ExprId>, FreeVars)>,
+    /// The factors in the sums that stay loops.
+    summed: FxHashSet<ExprId>,
 }
 
 impl<'a> Definition<'a> {
@@ -68,7 +70,15 @@ impl<'a> Definition<'a> {
             let facts = Facts::of(&mut graph.dims, func, &mut tegula_ir::bounds::Bounds::of(func));
             (short_reductions(graph, node, &facts), facts.free)
         });
-        Definition { fuses: isa.has_fma(), views, uses, unrolled }
+        let kept = func.iter().filter(|(e, _)| unrolled.as_ref().is_some_and(|own| !own.0.contains(e)));
+        let summed = kept.filter_map(|(_, expr)| match *expr {
+            Expr::Reduce { op: Reducer::Sum, term, .. } => match func[term] {
+                Expr::Binary(BinOp::Mul, a, b) => Some([a, b]),
+                _ => None,
+            },
+            _ => None,
+        });
+        Definition { fuses: isa.has_fma(), views, uses, summed: summed.flatten().collect(), unrolled }
     }
 
     fn rewrite(&self, r: &mut Rewriter, from: &mut Import, e: ExprId) -> Option<ExprId> {
@@ -113,13 +123,8 @@ impl<'a> Definition<'a> {
     /// Whether a load of several axes is a factor in a sum that stays a loop. Later passes know a product
     /// or a convolution by its subscripts, so those must not be merged.
     fn is_factor(&self, func: &Func, load: ExprId) -> bool {
-        let Some((unrolled, _)) = &self.unrolled else { return false };
-        let has_it =
-            |term: ExprId| matches!(func[term], Expr::Binary(BinOp::Mul, a, b) if [a, b].contains(&load));
-        let mut sums = func.iter().filter(|(e, _)| !unrolled.contains(e));
-        matches!(&func[load], Expr::Load { index, .. } if index.iter().filter(|&&e| func.as_int(e).is_none()).count() > 1)
-            && sums
-                .any(|(_, sum)| matches!(*sum, Expr::Reduce { op: Reducer::Sum, term, .. } if has_it(term)))
+        let varying = func[load].operands().into_iter().filter(|&e| func.as_int(e).is_none());
+        self.summed.contains(&load) && varying.count() > 1
     }
 
     /// One sum for a nest of them around a product, with no binder that makes a single round.
@@ -178,8 +183,13 @@ impl<'a> Definition<'a> {
         term: ExprId,
     ) -> Option<ExprId> {
         let (func, binder) = (from.func, binders[0]);
+        let range = |binder| constant_range(func, binder).expect("only constant ranges are unrolled");
+        // The binders around an empty one may be of any length.
+        if binders.iter().any(|binder| range(binder).is_empty()) {
+            return None;
+        }
         let mut total = None;
-        for i in constant_range(func, &binder).expect("only constant ranges are unrolled") {
+        for i in range(&binders[0]) {
             from.vars.insert(binder.var, r.int(i));
             from.done.retain(|&e, _| !free.has(e, binder.var));
             let next = match func[term] {
@@ -241,10 +251,10 @@ fn constant_range(func: &Func, binder: &Binder) -> Option<std::ops::Range<i64>> 
 }
 
 /// The reductions worth unrolling: the shortest, and a stencil's, but not a row's or a product's.
-fn short_reductions(graph: &Graph, node: &Node, facts: &Facts) -> Vec<ExprId> {
+fn short_reductions(graph: &Graph, node: &Node, facts: &Facts) -> FxHashSet<ExprId> {
     let func = analysis::func(node);
     let rank = analysis::extents(graph, node).len();
-    let mut unrolled = Vec::new();
+    let mut unrolled = FxHashSet::default();
     // How many copies of each expression the unrolling so far has made.
     let mut copies = vec![1.0; func.len()];
     for (e, expr) in func.iter() {
@@ -260,8 +270,8 @@ fn short_reductions(graph: &Graph, node: &Node, facts: &Facts) -> Vec<ExprId> {
             .map(|(e, _)| e)
             .filter(|&e| inside[e.index()] && facts.free.get(e).iter().any(is_own))
             .collect();
-        let is_stencil =
-            analysis::loads(func).filter(|load| body.contains(&load.0)).all(|(load, arg, _, index)| {
+        let is_stencil = analysis::loads(func).filter(|load| body.binary_search(&load.0).is_ok()).all(
+            |(load, arg, _, index)| {
                 let slides = |&e: &ExprId| {
                     let free = facts.free.get(e);
                     !free.iter().any(is_own) || free.iter().any(|var| var.index() < rank)
@@ -270,13 +280,14 @@ fn short_reductions(graph: &Graph, node: &Node, facts: &Facts) -> Vec<ExprId> {
                 is_table
                     || matches!(graph.values[node.inputs[arg]].source, Source::Constant(_))
                     || index.iter().all(slides)
-            });
+            },
+        );
         let keeps_a_loop = body.iter().any(|e| !func[*e].binders().is_empty() && !unrolled.contains(e));
         let size: f64 =
             body.iter().map(|e| copies[e.index()] * f64::from(1 + analysis::op_cost(func, *e))).sum();
         let is_arg = matches!(op, Reducer::ArgMax | Reducer::ArgMin);
         if !is_arg && !keeps_a_loop && (terms <= FEW_TERMS || is_stencil) && size * terms <= MOST_UNROLLED {
-            unrolled.push(e);
+            unrolled.insert(e);
             body.iter().for_each(|e| copies[e.index()] *= terms);
         }
     }

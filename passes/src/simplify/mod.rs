@@ -2,6 +2,7 @@
 
 mod canonical;
 mod convolve;
+mod cut;
 mod exact;
 mod factors;
 mod gpu;
@@ -25,12 +26,14 @@ pub(crate) use share::drop_unused;
 
 /// Rewrites `graph` to an equal one with no unbounded value and no dead node.
 pub fn general(graph: &mut Graph, isa: Isa) {
+    expand(graph, &mut cut::cut_long);
     reorder::reorder(graph);
     expand(graph, &mut separate::separate_windows);
     expand(graph, &mut factors::hoist);
     canonical::canonicalise(graph, isa);
     share::drop_unused(graph);
     unbounded::bound(graph);
+    expand(graph, &mut cut::cut_long);
     let mut broadcasts = factors::Broadcasts::default();
     expand(graph, &mut |graph, node, out| broadcasts.inline(graph, node, out));
     expand(graph, &mut factors::store_costly);

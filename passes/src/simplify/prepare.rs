@@ -67,6 +67,7 @@ pub fn move_fixed_work(graph: &mut Graph, fixed: &Fixed) {
     main.nodes.iter().for_each(|node| node.for_each_use(&mut |value| _ = used.insert(value)));
     prepare.results =
         prepare.nodes.iter().flat_map(|node| &node.outputs).copied().filter(|v| used.contains(v)).collect();
+    prepare.results.sort_unstable();
     (graph.prepare, graph.main) = (prepare, main);
 }
 

@@ -198,6 +198,10 @@ pub fn allocate(function: &Function) -> Result<Output, Error> {
     fn set(class: Class, numbers: impl IntoIterator<Item = usize>) -> PRegSet {
         numbers.into_iter().map(|number| PReg::new(number, reg_class(class))).collect()
     }
+    // The allocator packs a value's number into a few bits, and checks that only in a debug build.
+    if function.values.len() >= VReg::MAX {
+        return Err(Error::new(format!("the body of one loop has more than {} values", VReg::MAX - 1)));
+    }
     let vectors = set(Class::Vector, 0..function.isa.vector_registers() as usize);
     let environment = MachineEnv {
         // `k0` cannot mask an instruction.

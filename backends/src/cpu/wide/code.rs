@@ -2,6 +2,7 @@
 
 use cranelift_entity::PrimaryMap;
 use iced_x86::{Code, Mnemonic};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tegula_ir::target::Isa;
 
@@ -219,7 +220,9 @@ pub struct Function {
     pub blocks: PrimaryMap<Block, BlockKind>,
     /// The stack memory that instructions name, from the stack pointer up.
     pub stack_bytes: u32,
+    /// Its constants, and where each is among them.
     pub pool: Vec<u8>,
+    pub pool_offsets: FxHashMap<SmallVec<[u8; 64]>, usize>,
     /// The bytes of the widest vector register that it names.
     pub width: u32,
 }
@@ -246,8 +249,7 @@ impl Function {
     pub fn pooled(&mut self, pattern: &[u8], bytes: u32) -> Location {
         let size = bytes as usize;
         let wanted: SmallVec<[u8; 64]> = pattern.iter().copied().cycle().take(size).collect();
-        let found = self.pool.chunks(size).position(|chunk| *chunk == *wanted).map(|number| number * size);
-        let offset = found.unwrap_or_else(|| {
+        let offset = *self.pool_offsets.entry(wanted).or_insert_with_key(|wanted| {
             self.pool.resize(self.pool.len().next_multiple_of(size), 0);
             self.pool.extend(wanted);
             self.pool.len() - size

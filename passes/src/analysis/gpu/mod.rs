@@ -106,11 +106,6 @@ pub fn slots(invocations: f64, instructions: f64) -> f64 {
     (invocations + LANES) * instructions
 }
 
-/// The tensors that a node loads, each once for every load.
-pub fn loaded(node: &Node) -> impl Iterator<Item = ValueId> {
-    super::loads(super::func(node)).map(|load| node.inputs[load.1])
-}
-
 /// The largest power of two that is at most `n`, and at least 1.
 pub fn power_below(n: f64) -> i64 {
     1 << (n as i64).max(1).ilog2()

@@ -7,8 +7,8 @@ use tegula_ir::kernel::{GridAxis, Kernels, Launch, Work};
 
 use super::Def;
 use super::group::Group;
-use crate::analysis;
-use crate::analysis::gpu::{Gpu, loaded};
+use crate::analysis::gpu::Gpu;
+use crate::analysis::{self, loaded};
 use crate::fuse::Story;
 use crate::rewrite::compact;
 
@@ -65,11 +65,8 @@ pub(super) fn launch(
         spread.grid.iter().map(|(shape, tile)| GridAxis { extent: graph.dims.product(shape), tile: *tile });
     let grid = grid.collect();
 
-    let mut story = Story::default();
-    members().for_each(|def| story.absorb(&def.story));
-    story.names.sort_by_key(|name| name.0);
-    story.reasons.extend(reasons.into_iter().rev());
-    story.reasons.push(format!("on a GPU: {}", spread.form));
+    let reasons = reasons.into_iter().rev().chain([format!("on a GPU: {}", spread.form)]);
+    let (names, reasons) = Story::joined(members().map(|def| &def.story)).tell(reasons);
     let (form, invocations, binding_bytes) = (spread.form, spread.invocations, gpu.binding_bytes);
     Launch {
         kernel: kernels.intern_for_gpu(Kernel {
@@ -83,8 +80,8 @@ pub(super) fn launch(
         args,
         results: root.outputs.clone(),
         updates: matches!(root.op, Op::Scatter(_)).then(|| root.inputs[0]),
-        names: story.names.into_iter().map(|name| name.1).collect::<IndexSet<_>>().into_iter().collect(),
-        reasons: story.reasons,
+        names,
+        reasons,
         work: Work {
             flops: (2.0 * spread.slots) as u64,
             bytes: stages.traffic(graph, defs) as u64,

@@ -4,15 +4,15 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use tegula_ir::expr::{Expr, ExprId};
 use tegula_ir::graph::{Graph, Node, Op, ValueId};
 
-use crate::analysis::gpu::{Gpu, Loops, Product, loaded};
-use crate::analysis::{self, Facts};
-use crate::fuse::inline::substitute;
+use crate::analysis::gpu::{Gpu, Loops, Product};
+use crate::analysis::{self, Facts, loaded};
+use crate::fuse::substitute::Inlined;
 use crate::fuse::{Region, Story};
 use crate::rewrite::is_empty_with;
 
 /// The instructions that it costs to pass an element through workgroup memory.
 const STAGING: f64 = 8.0;
-const MOST_EXPRS: usize = 400;
+
 /// The products for which a contraction's tile fetches an element once.
 const TILE_REUSE: f64 = 32.0;
 
@@ -59,28 +59,24 @@ pub(super) fn inline(graph: &mut Graph, nodes: &[Node], region: &Region, gpu: &G
             uses.entry(node.inputs[arg]).or_default().push(Use { reader, load, count });
         }
     }
-    let scatters = nodes.iter().filter(|node| matches!(node.op, Op::Scatter(_)));
-    let targets: FxHashSet<ValueId> = scatters.map(|node| node.inputs[0]).collect();
-    let (mut inlined, mut kept) = (FxHashMap::default(), Vec::new());
+    let (mut inlined, mut kept) = (Inlined::new(nodes, region), Vec::new());
     for (place, node) in nodes.iter().enumerate() {
         let mut story = Story::of(graph, place, node);
-        let node = substitute(graph, node, &inlined, &mut story);
+        let node = inlined.substitute(graph, place, &mut story);
         let own: Vec<&Use> = node.outputs.iter().filter_map(|value| uses.get(value)).flatten().collect();
-        let is_stored =
-            node.outputs.iter().any(|value| region.stored.contains(value) || targets.contains(value));
-        let why = inliner.is_allowed(graph, &node, &own).then(|| inliner.why(graph, &node, &own, is_stored));
-        if let Some(why) = why.flatten() {
-            for reader in own.iter().map(|own| own.reader) {
+        let (is_stored, readers) = (inlined.is_stored(&node), || own.iter().map(|own| own.reader));
+        let is_allowed = inlined.admits(&node, &story, readers()) && inliner.is_allowed(graph, &node, &own);
+        let why = is_allowed.then(|| inliner.why(graph, &node, &own, is_stored)).flatten();
+        if let Some(why) = why {
+            for reader in readers() {
                 let inputs = inliner.inputs_with(reader, &node).collect();
                 let has_loops =
                     inliner.readers[reader].has_loops || analysis::has_loops(analysis::func(&node));
                 inliner.readers[reader] = Reader { inputs, has_loops, ..inliner.readers[reader] };
             }
-            let mut told = if is_stored { Story::default() } else { story.clone() };
-            told.reasons.push(format!("{}: inlined, as {why}", graph.values[node.outputs[0]].name));
-            inlined.extend(node.outputs.iter().map(|&value| (value, (node.clone(), told.clone()))));
+            inlined.add(graph, (&node, &story), why, readers());
         }
-        if is_stored || why.flatten().is_none() {
+        if is_stored || why.is_none() {
             kept.push((node, story));
         }
     }
@@ -105,10 +101,7 @@ impl Inliner<'_> {
                 && self.gpu.bindings_for(graph, self.inputs_with(own.reader, node))
                     <= self.readers[own.reader].room
         };
-        matches!(&node.op, Op::Map(map) if map.func.len() <= MOST_EXPRS)
-            && !node.attrs.keep
-            && !uses.is_empty()
-            && uses.iter().all(suits)
+        uses.iter().all(suits)
     }
 
     fn why(&self, graph: &mut Graph, node: &Node, uses: &[&Use], is_stored: bool) -> Option<&'static str> {

@@ -4,8 +4,8 @@ use rustc_hash::FxHashMap;
 use tegula_ir::graph::{Graph, Node, Op, ValueId};
 use tegula_ir::kernel::StageKind;
 
-use crate::analysis::gpu::{Gpu, Loops, loaded};
-use crate::analysis::{self, Facts};
+use crate::analysis::gpu::{Gpu, Loops};
+use crate::analysis::{self, Facts, loaded};
 use crate::fuse::{Region, Story};
 use crate::rewrite::{Rewriter, copy_all};
 
@@ -107,7 +107,7 @@ impl Merger<'_> {
         let (host, told) = &mut self.merged[at];
         told.absorb(story);
         let name = &graph.values[node.outputs[0]].name;
-        told.reasons.push(format!("{name}: beside a map of its shape, with which it shares values"));
+        told.note(format!("{name}: beside a map of its shape, with which it shares values"));
         *host = both;
         true
     }

@@ -27,12 +27,14 @@ use tegula_ir::size::Size;
 use tegula_ir::target::Cpu;
 
 use super::{Reads, Region, Story, without_modes};
-use crate::analysis::gpu::{Gpu, Loops, Obstacle, loaded, slots};
-use crate::analysis::{self, Facts};
+use crate::analysis::gpu::{Gpu, Loops, Obstacle, slots};
+use crate::analysis::{self, Facts, loaded};
 
 /// The instructions that a load takes from a buffer, and from workgroup memory.
 const LOAD: f64 = 4.0;
 const NEAR_LOAD: f64 = 1.5;
+/// The instructions of a barrier, or of one level of a tree.
+const MEETING: f64 = 12.0;
 
 /// As [`fuse`](super::fuse), for a GPU.
 pub(crate) fn fuse(

@@ -7,7 +7,7 @@ use tegula_ir::graph::{Graph, Op, Scan, Scatter};
 use tegula_ir::scalar::BinOp;
 use tegula_ir::size::Size;
 
-use super::{Def, Spread, TOO_LONG, workgroup_for};
+use super::{Def, MEETING, Spread, TOO_LONG, workgroup_for};
 use crate::analysis::gpu::{ELEMENT_ROUNDS, Gpu, INVOCATION_ROUNDS, LANES, Obstacle, power_below};
 use crate::analysis::{self, Affine};
 
@@ -17,8 +17,7 @@ const SHORTEST_PREFIX: f64 = 64.0;
 const MOST_TURNS: f64 = 4096.0;
 /// So few writes are made in order sooner than ranked.
 const FEW_WRITES: f64 = 32.0;
-/// The instructions of one level of a tree, and of an atomic operation.
-const MEETING: f64 = 12.0;
+/// The instructions of an atomic operation.
 const ATOMIC: f64 = 32.0;
 
 pub(super) fn scan(graph: &Graph, def: &Def, gpu: &Gpu) -> Result<Spread, Obstacle> {

@@ -6,12 +6,10 @@ use tegula_ir::kernel::Window;
 use tegula_ir::size::Size;
 
 use super::group::Stages;
-use super::{Def, Spread};
+use super::{Def, MEETING, Spread};
 use crate::analysis;
 use crate::analysis::gpu::{Gpu, INVOCATION_ROUNDS, power_below, slots};
 
-/// The instructions of a barrier, or of one level of a tree.
-const MEETING: f64 = 12.0;
 /// The invocations whose loads are served together, if their elements are neighbours.
 const WARP: f64 = 32.0;
 

@@ -128,7 +128,7 @@ impl Stage<'_> {
     /// Whether a value is panels of weights, which are not in any cache when a run starts.
     pub(super) fn is_prepared(&self, value: ValueId) -> bool {
         matches!(self.graph.values[value].layout, Layout::Panels { .. })
-            && self.graph.prepare.results.contains(&value)
+            && self.graph.prepare.results.binary_search(&value).is_ok()
     }
 
     pub(super) fn has_prepared_panels(&self) -> bool {

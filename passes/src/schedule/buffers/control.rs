@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use rustc_hash::{FxBuildHasher, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use tegula_ir::graph::{Extern, Node, Repeat, ValueId};
 use tegula_ir::schedule::{Action, Block, Call, Loop, Operand, Role, Swap};
 
 use super::scope::Scope;
 use super::{Assigner, Label};
+use crate::schedule::ranges::Ranges;
 use crate::schedule::regions::{Flow, arrives_holding};
 use crate::schedule::storage::{Length, Place, StorageId, Storages, TEMP};
-use crate::schedule::task::{Hazards, Task, logged_bytes};
+use crate::schedule::task::{Task, logged_bytes};
 
 /// Putting a chain's addresses back may take its length squared in copies, once for each loop.
 const LONGEST_ROTATION: usize = 4;
@@ -183,15 +184,15 @@ impl Assigner<'_> {
     /// What `body` reads before writing it, if it ends by reading `last`, outside its own storage.
     fn found_by(&self, body: &[Task], inner: StorageId, last: &[Place]) -> Vec<Place> {
         let outside = |place: &&Place| place.storage < inner || self.storages[place.storage].is_fixed();
-        let (mut hazards, mut found) = (Hazards::default(), Vec::new());
-        let accesses = body.iter().map(|task| (&task.reads[..], &task.writes[..]));
-        for (reads, writes) in accesses.chain([(last, &[][..])]) {
-            for &place in reads.iter().filter(outside) {
-                hazards.read(0, place, |writer, range| {
-                    found.extend(writer.is_none().then(|| place.within(range)))
+        let (mut touched, mut found) = (FxHashMap::<StorageId, Ranges<bool>>::default(), Vec::new());
+        let accesses = body.iter().flat_map(|task| [(&task.reads[..], true), (&task.writes[..], false)]);
+        for (places, is_read) in accesses.chain([(last, true)]) {
+            for &place in places.iter().filter(outside) {
+                touched.entry(place.storage).or_default().update(place.range(), |range, is_touched| {
+                    found.extend((is_read && !*is_touched).then(|| place.within(range)));
+                    *is_touched = true;
                 });
             }
-            writes.iter().filter(outside).for_each(|&place| hazards.write(0, place, drop));
         }
         found
     }

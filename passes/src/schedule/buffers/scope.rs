@@ -1,11 +1,13 @@
 //! Which bytes one body may overwrite, and when.
 
+use std::collections::BTreeMap;
+
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use tegula_ir::graph::ValueId;
+use tegula_ir::graph::{Node, Op, ValueId};
 
 use crate::schedule::ranges::Ranges;
-use crate::schedule::regions::{Flow, Use};
+use crate::schedule::regions::{Flow, Item, Use};
 use crate::schedule::storage::{Place, StorageId};
 use crate::schedule::task::Task;
 
@@ -43,7 +45,11 @@ pub struct Scope<'a> {
     uses: FxHashMap<ValueId, Uses>,
     /// Where a value would save a later copy by being made.
     pub homes: FxHashMap<ValueId, Place>,
-    /// Until when the bytes that this body owns are needed.
+    /// For each item that is a join, its parts by their subscripts.
+    pub joins: FxHashMap<usize, BTreeMap<&'a [u32], ValueId>>,
+    /// The bytes that this body may write.
+    owned: FxHashMap<StorageId, Ranges<bool>>,
+    /// Until when they are needed.
     needed: FxHashMap<StorageId, Ranges<Moment>>,
     pub tasks: Vec<Task>,
 }
@@ -63,14 +69,14 @@ impl<'a> Scope<'a> {
                 }
             }
         }
-        Scope {
-            flow,
-            at: 0,
-            uses,
-            homes: FxHashMap::default(),
-            needed: FxHashMap::default(),
-            tasks: Vec::new(),
-        }
+        let joins = flow.items.iter().enumerate().filter_map(|(at, item)| match item {
+            Item::Node { node: Node { op: Op::Join(parts), inputs, .. }, .. } => {
+                Some((at, parts.iter().map(Vec::as_slice).zip(inputs.iter().copied()).collect()))
+            }
+            _ => None,
+        });
+        let (homes, owned, needed, tasks) = Default::default();
+        Scope { flow, at: 0, uses, homes, joins: joins.collect(), owned, needed, tasks }
     }
 
     pub fn uses(&self, value: ValueId) -> Option<&Uses> {
@@ -79,12 +85,15 @@ impl<'a> Scope<'a> {
 
     /// Lets this body write `place`.
     pub fn own(&mut self, place: Place) {
+        self.owned.entry(place.storage).or_default().update(place.range(), |_, is_owned| *is_owned = true);
         let needed = self.needed.entry(place.storage).or_insert_with(|| Ranges::new(Moment::NEVER));
         needed.update(place.range(), |_, until| *until = Moment::default());
     }
 
     pub fn owns(&self, place: Place) -> bool {
-        self.needed_until(place) != Moment::NEVER
+        self.owned
+            .get(&place.storage)
+            .is_some_and(|owned| owned.values(place.range()).all(|&is_owned| is_owned))
     }
 
     /// Whether it owns any of the storage that `place` is in.

@@ -48,9 +48,10 @@ impl Assigner<'_> {
         if !last.targets(self.origins).contains(&whole) {
             return false;
         }
-        let Item::Node { node: Node { op: Op::Join(parts), inputs, .. }, .. } = last else { return true };
-        let overlaps = |to: &[u32]| to.iter().zip(at).all(|(a, b)| a == b);
-        parts.iter().zip(inputs).any(|(to, &part)| overlaps(to) && (part != slice || to != at))
+        let Some(parts) = scope.joins.get(&uses.last) else { return true };
+        let common = &at[..parts.keys().next().map_or(0, |to| to.len().min(at.len()))];
+        let mut overlapping = parts.range(common..).take_while(|(to, _)| to.starts_with(common));
+        overlapping.any(|(&to, &part)| part != slice || to != at)
     }
 
     /// A view of no bytes has nothing to alias, but must still come after its inputs.

@@ -96,7 +96,7 @@ impl Layout<'_> {
         }
         let (tenants, shared) = self.tenants(&mut drafts, nested);
 
-        let (mut arenas, mut edges) = (Vec::new(), Vec::new());
+        let (mut arenas, mut edges, mut may_delay) = (Vec::new(), Vec::new(), frugal);
         let is_chain =
             || drafts.iter().zip(0..).skip(1).all(|(draft, at)| draft.step.after.contains(&(at - 1)));
         let smallest = if frugal || is_chain() { 0 } else { SMALL_BYTES };
@@ -115,7 +115,9 @@ impl Layout<'_> {
             });
             let mut offsets = pack(&pieces, self.effort);
             let users: Vec<&[u32]> = reused.iter().map(|tenant| &tenant.users[..]).collect();
-            edges.extend(reuse::edges(&drafts, &pieces, &offsets, &users));
+            let (own, has_funnels) = reuse::edges(&drafts, &pieces, &offsets, &users);
+            edges.extend(own);
+            may_delay |= has_funnels;
 
             let mut extent = pack::extent(&pieces, &offsets);
             for tenant in &small {
@@ -125,7 +127,7 @@ impl Layout<'_> {
             arenas.push((self.settle(reused.into_iter().chain(small).zip(offsets)), extent));
         }
         reuse::add_needed(&mut drafts, edges);
-        if frugal {
+        if may_delay {
             set_times(&mut drafts, self.machine, self.buffers);
         }
         sort_by_start(&mut drafts);

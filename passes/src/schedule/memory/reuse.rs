@@ -1,6 +1,7 @@
 //! The edges that make it safe for temporaries to share bytes, whatever the real times turn out to be.
 
 use super::pack::Piece;
+use crate::schedule::allowance::Allowance;
 use crate::schedule::ranges::Ranges;
 use crate::schedule::steps::Draft;
 
@@ -8,8 +9,13 @@ use crate::schedule::steps::Draft;
 const REACH: usize = 4096;
 
 /// Pairs of an earlier and a later step that put every use of a piece before every use of the next
-/// piece at the same offset.
-pub fn edges(drafts: &[Draft], pieces: &[Piece], offsets: &[u64], users: &[&[u32]]) -> Vec<(u32, u32)> {
+/// piece at the same offset, and whether some of those order more than that.
+pub fn edges(
+    drafts: &[Draft],
+    pieces: &[Piece],
+    offsets: &[u64],
+    users: &[&[u32]],
+) -> (Vec<(u32, u32)>, bool) {
     // Users that wait for another user, or that another waits for, are ordered through that one.
     let awaited = |users: &'_ [u32], user: u32| -> Vec<u32> {
         let after = &drafts[user as usize].step.after;
@@ -31,18 +37,30 @@ pub fn edges(drafts: &[Draft], pieces: &[Piece], offsets: &[u64], users: &[&[u32
             users.iter().copied().filter(|user| inner.binary_search(user).is_err()).collect();
         (first, last)
     };
-    let ends: Vec<(Vec<u32>, Vec<u32>)> = users.iter().map(ends).collect();
+    let (firsts, mut lasts): (Vec<Vec<u32>>, Vec<Vec<u32>>) = users.iter().map(ends).unzip();
 
     let mut order: Vec<usize> = (0..pieces.len()).collect();
-    order.sort_by_key(|&at| pieces[at].start);
-    let (mut occupants, mut edges) = (Ranges::new(None::<usize>), Vec::new());
+    order.sort_by_key(|&at| users[at][0]);
+    let (mut occupants, mut allowance) = (Ranges::new(None::<usize>), Allowance::default());
+    let (mut edges, mut has_funnels) = (Vec::new(), false);
     for at in order {
-        occupants.update(offsets[at]..offsets[at] + pieces[at].bytes, |_, occupant| {
-            let last = occupant.replace(at).map_or(&[][..], |previous| &ends[previous].1);
-            edges.extend(last.iter().flat_map(|&from| ends[at].0.iter().map(move |&to| (from, to))));
-        });
+        let mut previous = Vec::new();
+        let bytes = offsets[at]..offsets[at] + pieces[at].bytes;
+        occupants.update(bytes, |_, occupant| previous.extend(occupant.replace(at)));
+        previous.sort_unstable();
+        previous.dedup();
+        let mut before: Vec<u32> = previous.iter().flat_map(|&piece| &lasts[piece]).copied().collect();
+        if !allowance.covers(users[at].len(), before.len() * firsts[at].len()) {
+            // No piece that is still to come has a user before this one.
+            let funnel = firsts[at][0];
+            edges.extend(before.iter().map(|&from| (from, funnel)));
+            previous.iter().for_each(|&piece| lasts[piece] = vec![funnel]);
+            (before, has_funnels) = (vec![funnel], true);
+        }
+        edges.extend(before.iter().flat_map(|&from| firsts[at].iter().map(move |&to| (from, to))));
     }
-    edges
+    edges.retain(|(from, to)| from != to);
+    (edges, has_funnels)
 }
 
 /// Adds those of `edges` that no path through other edges implies.

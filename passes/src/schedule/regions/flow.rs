@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tegula_ir::graph::{Node, Op, ValueId};
 use tegula_ir::kernel::Launch;
 
@@ -69,8 +69,8 @@ impl Item {
             // A branch runs once, so it can see for itself when a value is dead.
             Op::When { .. } => uses.extend(free.map(|value| (value, Use::Take))),
             Op::Repeat(repeat) => {
-                let outside = |value: &ValueId| *value != repeat.counter && !repeat.carried.contains(value);
-                uses.extend(free.filter(outside).map(|value| (value, Use::Read)));
+                let own: FxHashSet<&ValueId> = repeat.carried.iter().chain([&repeat.counter]).collect();
+                uses.extend(free.filter(|value| !own.contains(value)).map(|value| (value, Use::Read)));
             }
             _ => uses.extend(free.map(|value| (value, Use::Read))),
         }

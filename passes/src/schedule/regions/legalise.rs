@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cranelift_entity::EntityRef;
 use indexmap::IndexSet;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tegula_ir::attrs::Side;
 use tegula_ir::expr::{Expr, ExprId, FuncBuilder, VarId};
 use tegula_ir::graph::{Body, Graph, Layout, Map, Node, Op, Scatter, Type, ValueId};
@@ -16,36 +16,42 @@ use crate::analysis;
 
 /// Gives everything but the CPU's kernels a dense copy of each pitched input.
 pub fn copy_pitched_inputs(graph: &mut Graph, main: &mut Body) {
-    for input in graph.inputs.clone() {
+    let mut pitched = graph.inputs.clone();
+    pitched.retain(|&input| matches!(graph.values[input].layout, Layout::Pitched(_)));
+    let mut dense = FxHashMap::default();
+    for &input in &pitched {
         let value = graph.values[input].clone();
-        if !matches!(value.layout, Layout::Pitched(_)) {
-            continue;
-        }
-        let dense = graph.computed(value.name, value.ty, value.span);
-        if replace(main, input, dense, false) {
-            let (op, attrs) = (slice_map(&graph.values[dense].ty, &[]), Arc::default());
-            main.nodes
-                .insert(0, Node { op, inputs: vec![input], outputs: vec![dense], attrs, span: value.span });
-        }
+        dense.insert(input, graph.computed(value.name, value.ty, value.span));
     }
+    let mut used = FxHashSet::default();
+    replace(main, &dense, false, &mut used);
+    let copy = |input: ValueId| {
+        let (op, span) = (slice_map(&graph.values[input].ty, &[]), graph.values[input].span);
+        Node { op, inputs: vec![input], outputs: vec![dense[&input]], attrs: Arc::default(), span }
+    };
+    main.nodes.splice(0..0, pitched.into_iter().rev().filter(|input| used.contains(input)).map(copy));
 }
 
-/// Replaces uses of `old`, in kernels only if `everywhere`, and says whether there were any.
-fn replace(body: &mut Body, old: ValueId, new: ValueId, everywhere: bool) -> bool {
-    let within = |values: &mut [ValueId]| {
-        values.iter_mut().filter(|value| **value == old).map(|value| *value = new).count() > 0
+/// Replaces uses of values, in the CPU's kernels only if `everywhere`, and notes which were `used`.
+fn replace(
+    body: &mut Body,
+    by: &FxHashMap<ValueId, ValueId>,
+    everywhere: bool,
+    used: &mut FxHashSet<ValueId>,
+) {
+    let within = |values: &mut [ValueId], used: &mut FxHashSet<ValueId>| {
+        for value in values {
+            used.extend(by.get(value).map(|&new| std::mem::replace(value, new)));
+        }
     };
-    let mut found = within(&mut body.results);
+    within(&mut body.results, used);
     for node in &mut body.nodes {
         if everywhere || !matches!(node.op, Op::Map(_) | Op::Scan(_)) || node.attrs.side == Side::Gpu {
-            found |= within(&mut node.inputs);
+            within(&mut node.inputs, used);
         }
         let everywhere = everywhere || matches!(node.op, Op::Extern(_));
-        for nested in node.op.bodies_mut() {
-            found |= replace(nested, old, new, everywhere);
-        }
+        node.op.bodies_mut().into_iter().for_each(|nested| replace(nested, by, everywhere, used));
     }
-    found
 }
 
 /// Turns slices and joins along per-run axes into kernels. Each one that is left is a fixed fraction

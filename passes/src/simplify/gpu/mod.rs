@@ -13,8 +13,8 @@ use tegula_ir::expr::{Expr, ExprId, VarId};
 use tegula_ir::graph::{Graph, Node, Op};
 
 use super::{outline, scatter};
-use crate::analysis::gpu::{Gpu, Loops, Obstacle, loaded};
-use crate::analysis::{self, Facts, FreeVars};
+use crate::analysis::gpu::{Gpu, Loops, Obstacle};
+use crate::analysis::{self, Facts, FreeVars, loaded};
 use crate::rewrite::{Import, Rewriter, copy_all, rewrite};
 
 pub fn fit(graph: &mut Graph, mut node: Node, gpu: &Gpu, out: &mut Vec<Node>) {
@@ -80,9 +80,7 @@ fn hoist(graph: &mut Graph, node: &Node, e: ExprId) -> Vec<Node> {
     let free = FreeVars::of(func);
     let (kept, dropped): (Vec<usize>, Vec<usize>) =
         (0..extents.len()).partition(|&axis| free.has_axis(e, axis));
-    let in_loops =
-        func.iter().filter(|(_, expr)| !expr.binders().is_empty()).flat_map(|(_, expr)| expr.operands());
-    let is_guarded = func.reachable(in_loops)[e.index()]
+    let is_guarded = analysis::in_loops(func)[e.index()]
         || dropped.iter().any(|&axis| graph.dims.lower(&extents[axis]) < 1);
 
     let mut r = Rewriter::new(graph, &kept.iter().map(|&axis| extents[axis].clone()).collect::<Vec<_>>(), 0);

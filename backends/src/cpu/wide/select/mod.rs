@@ -5,7 +5,7 @@ mod memory;
 mod scalars;
 mod shuffles;
 
-use cranelift_entity::{PrimaryMap, SecondaryMap};
+use cranelift_entity::SecondaryMap;
 use iced_x86::Mnemonic;
 use rustc_hash::FxHashMap;
 use tegula_ir::strip::Routine;
@@ -44,9 +44,9 @@ struct Selector {
 }
 
 pub fn select(routine: &Routine, isa: Isa) -> Function {
-    let (values, blocks) = (PrimaryMap::new(), PrimaryMap::new());
+    let (insts, values, blocks, pool, pool_offsets) = Default::default();
     let mut function =
-        Function { isa, insts: Vec::new(), values, blocks, stack_bytes: 0, pool: Vec::new(), width: BLOCK };
+        Function { isa, insts, values, blocks, stack_bytes: 0, pool, pool_offsets, width: BLOCK };
     let (entry, stack, arguments) =
         (function.blocks.push(BlockKind::Plain), function.value(QWORD), function.value(QWORD));
     let mut selector = Selector {
