@@ -89,9 +89,11 @@ impl Layout {
 }
 
 fn read_layout(file: &[u8], wanted: Elem) -> Result<Layout> {
-    screen_header(file)?;
-    let mut data = file;
-    let header = NpyHeader::from_reader(&mut data)
+    let (text, data) = file.split_at(screen_header(file)?);
+    // Python 2 wrote an `L` after each extent. Twelve bytes take in the header's length, which is binary.
+    let is_suffix = |at: usize| at >= 12 && text[at] == b'L' && text[at - 1].is_ascii_digit();
+    let text: Vec<u8> = (0..text.len()).map(|at| if is_suffix(at) { b' ' } else { text[at] }).collect();
+    let header = NpyHeader::from_reader(&text[..])
         .map_err(|cause| Error::data(format!("its header cannot be read: {cause}")))?;
     let unsupported =
         || Error::data(format!("expected elements of type {wanted}, found {}", header.dtype().descr()));
@@ -135,8 +137,9 @@ fn read_layout(file: &[u8], wanted: Elem) -> Result<Layout> {
 }
 
 /// Refuses the headers that `npyz` would mishandle: it allocates whatever length is claimed,
-/// multiplies extents unchecked, and takes exponential time over nested brackets.
-fn screen_header(file: &[u8]) -> Result<()> {
+/// multiplies extents unchecked, and takes exponential time over nested brackets. Gives the offset of the
+/// first element.
+fn screen_header(file: &[u8]) -> Result<usize> {
     let (length, rest) = match file {
         [0x93, b'N', b'U', b'M', b'P', b'Y', rest @ ..] => match *rest {
             [1, _, a, b, ref rest @ ..] => (u16::from_le_bytes([a, b]) as usize, rest),
@@ -165,7 +168,7 @@ fn screen_header(file: &[u8]) -> Result<()> {
     if numbers.map(|number| number.max(1.0)).product::<f64>() > 2f64.powi(60) {
         return Err(Error::data("its header claims more elements than any file can hold"));
     }
-    Ok(())
+    Ok(file.len() - rest.len() + length)
 }
 
 fn to_row_major(bytes: &[u8], elem: Elem, shape: &[usize], strides: &[u64]) -> Result<Vec<u8>> {

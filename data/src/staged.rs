@@ -66,7 +66,7 @@ impl Staged {
             writer.flush()
         };
         if is_stream(path) {
-            return fill(&File::options().write(true).open(path)?);
+            return fill(&File::options().append(true).open(path)?);
         }
         let destination = destination(path)?;
         let folder = destination.parent().unwrap_or(&destination);
@@ -96,9 +96,10 @@ impl Staged {
     }
 }
 
-/// Whether this is a pipe or a device.
+/// Whether this is a pipe or a device, or stands for a file that the shell has opened.
 pub fn is_stream(path: &Path) -> bool {
-    path.metadata().is_ok_and(|existing| !existing.is_file() && !existing.is_dir())
+    ["/dev/stdout", "/dev/stderr", "/dev/fd"].iter().any(|opened| path.starts_with(opened))
+        || path.metadata().is_ok_and(|existing| !existing.is_file() && !existing.is_dir())
 }
 
 /// The one name of the file that writing to `path` would make or replace, or why there can be none.

@@ -84,7 +84,7 @@ fn npy_of_any_version_and_order_reads_alike() {
             }
         }
     }
-    let cube = read("x.npy", npy(1, "'|u1'", true, "(2, 2, 2)", &[0, 4, 2, 6, 1, 5, 3, 7]), Elem::U8, 3);
+    let cube = read("x.npy", npy(1, "'|u1'", true, "(2L, 2L, 2L)", &[0, 4, 2, 6, 1, 5, 3, 7]), Elem::U8, 3);
     assert_eq!(cube.unwrap().tensor.bytes, [0, 1, 2, 3, 4, 5, 6, 7]);
 }
 

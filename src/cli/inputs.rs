@@ -107,7 +107,7 @@ impl Inputs {
             inputs.add(value.as_ref(), wanted, options.streaming)?;
         }
         if let Some(folder) = &options.in_dir {
-            let others = LazyCell::new(|| by_other_names(folder));
+            let others = LazyCell::new(|| by_other_names(folder, wanted));
             std::fs::read_dir(folder).map_err(|cause| Error::io("read", folder, cause))?;
             for wanted in wanted {
                 let path = Some(npy_in(folder, wanted.name)).filter(|path| path.exists());
@@ -198,16 +198,28 @@ pub fn npy_in(folder: &Path, name: &str) -> PathBuf {
 
 /// A folder's arrays, whatever the case of their extensions, by the names that an import would give them.
 /// So a folder of a model's inputs serves its source too. A name that two files share has neither.
-fn by_other_names(folder: &Path) -> HashMap<String, Option<PathBuf>> {
+fn by_other_names(folder: &Path, wanted: &[Wanted]) -> HashMap<String, Option<PathBuf>> {
     #[cfg(feature = "onnx")]
     use tegula_onnx::legal_name;
     #[cfg(not(feature = "onnx"))]
     let legal_name = str::to_owned;
-    let mut found = HashMap::new();
-    for path in std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()) {
-        if let (Ok(Format::Npy), Some(stem)) = (Format::of(&path), path.file_stem().and_then(OsStr::to_str)) {
-            for name in HashSet::from([stem.to_owned(), legal_name(stem)]) {
-                found.entry(name).and_modify(|only| *only = None).or_insert(Some(path.clone()));
+    let (mut found, mut prefixes) = (HashMap::new(), vec![String::new()]);
+    while let Some(prefix) = prefixes.pop() {
+        for path in
+            std::fs::read_dir(folder.join(&prefix)).into_iter().flatten().flatten().map(|it| it.path())
+        {
+            let own = |part: Option<&OsStr>| format!("{prefix}{}", part.unwrap_or_default().display());
+            if path.is_dir() {
+                // A `/` in a model's name makes a folder. Only those that start a wanted name are entered.
+                let inner = own(path.file_name()) + "/";
+                let start = legal_name(&format!("{inner}x"));
+                let is_wanted = wanted.iter().any(|it| it.name.starts_with(&start[..start.len() - 1]));
+                prefixes.extend((is_wanted && start.len() > 1).then_some(inner));
+            } else if let Ok(Format::Npy) = Format::of(&path) {
+                let stem = own(path.file_stem());
+                for name in HashSet::from([legal_name(&stem), stem]) {
+                    found.entry(name).and_modify(|only| *only = None).or_insert(Some(path.clone()));
+                }
             }
         }
     }

@@ -11,8 +11,6 @@ use tegula_runtime::{Driver, Instance, Policy, Runtime};
 
 use crate::console;
 
-const MOST_THREADS: u64 = 4096;
-
 /// Which pipeline a command is about, and how to compile it.
 #[derive(clap::Args, Default)]
 pub struct Program {
@@ -31,7 +29,7 @@ pub struct Program {
     pub compile: Compile,
 
     /// Threads to use, counting the caller [default: every core that this process may use]
-    #[arg(long, env = "TG_THREADS", value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=MOST_THREADS))]
+    #[arg(long, env = "TG_THREADS", value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     #[arg(help_heading = "Running")]
     pub threads: Option<usize>,
 

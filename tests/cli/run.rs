@@ -59,6 +59,15 @@ fn a_table_is_written_with_the_delimiter_of_its_extension() {
     assert_eq!([folder.read("y.csv"), folder.read("y.tsv")], [b"1,2\n", b"1\t2\n"]);
 }
 
+#[cfg(feature = "onnx")]
+#[test]
+fn a_folder_of_a_models_inputs_serves_its_source() {
+    let source = "pipeline p(gpu_0_data_0: f32[3]) -> (y: f32[3]) { let y = gpu_0_data_0; }";
+    let folder = Folder::with(&[SCALE, X, ("p.tg", source), ("in/gpu_0/other.txt", "")]);
+    folder.ok(&format!("{RUN} -o y=in/gpu_0/data:0.npy"));
+    folder.ok("run p.tg --in-dir in").prints("[4.0 6.0 8.0]");
+}
+
 #[test]
 fn a_raw_file_sets_a_dim_that_nothing_else_does() {
     let source = "dim N; pipeline p(x: u8[N, 2]) -> (n: i32) { let n = N; }";
@@ -125,7 +134,7 @@ fn wrong_usage_exits_with_two() {
     }
     folder.exits(2, &format!("{RUN} -o y=a.npy -o total=a.npy"));
     Done::of(folder.command(RUN).env("TG_THREADS", "").output().unwrap(), 0);
-    folder.ok(&format!("{RUN} --threads 2 --threads 1"));
+    folder.ok(&format!("{RUN} --threads 2 --threads 99999999999"));
     Done::of(folder.command(RUN).env("TG_THREADS", "many").output().unwrap(), 2);
     Done::of(folder.command(&format!("{RUN} --threads 1")).env("TG_THREADS", "many").output().unwrap(), 0);
 }

@@ -50,6 +50,15 @@ fn a_closed_pipe_is_no_error() {
     }
 }
 
+#[cfg(unix)]
+#[test]
+fn standard_output_by_name_is_added_to() {
+    let folder = Folder::with(&[SCALE, ("log", "earlier\n")]);
+    let log = std::fs::File::options().append(true).open(folder.path("log")).unwrap();
+    assert!(folder.command("schedule scale.tg -o /dev/stdout").stdout(log).status().unwrap().success());
+    assert!(folder.read("log").starts_with(b"earlier\npipeline scale"));
+}
+
 #[test]
 fn a_result_never_replaces_the_source_or_another_result() {
     let folder = Folder::with(&[SCALE, X]);
