@@ -79,16 +79,22 @@ impl Raw<'_> {
     }
 
     /// Why it does not [hold](Raw::holds) `elem`.
-    #[cold]
+    #[inline]
     pub fn mismatch(&self, elem: Elem) -> Error {
-        Error::argument(if self.elem != elem {
-            format!("expected elements of type {elem}, found {}", self.elem)
-        } else if !self.bytes.is_multiple_of(elem.bytes()) {
-            format!("{} bytes are not a whole number of {elem} elements", self.bytes)
-        } else {
-            format!("the address of {elem} data must be a multiple of {}", elem.bytes())
-        })
+        mismatch(elem, self.elem, self.bytes)
     }
+}
+
+/// It takes no [`Raw`], which would then have to be in memory wherever one is checked.
+#[cold]
+fn mismatch(wanted: Elem, found: Elem, bytes: usize) -> Error {
+    Error::argument(if found != wanted {
+        format!("expected elements of type {wanted}, found {found}")
+    } else if !bytes.is_multiple_of(wanted.bytes()) {
+        format!("{bytes} bytes are not a whole number of {wanted} elements")
+    } else {
+        format!("the address of {wanted} data must be a multiple of {}", wanted.bytes())
+    })
 }
 
 /// A tensor to read: dense and row-major unless it has a [pitch](Input::with_pitch).

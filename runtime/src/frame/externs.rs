@@ -1,12 +1,13 @@
 //! The extern tasks that a frame has been given, and its calls of them.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::Relaxed;
 
-use tegula_plan::{NodeId, Operands};
+use tegula_plan::{Action, NodeId, Operands, Phase};
 
 use super::Frame;
 use crate::call::{Call, Declined, Task};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind};
 use crate::group::tasks::{is_collective, is_transfer};
 
 impl Frame {
@@ -44,7 +45,7 @@ impl Frame {
         Some(&self.plan.schedule().tasks[*task as usize])
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn call(
         &self,
         node: NodeId,
@@ -55,8 +56,22 @@ impl Frame {
         let Some(code) = &self.tasks[task as usize] else { return fallback.unwrap_or(node) };
         match catch_unwind(AssertUnwindSafe(|| code(&mut Call { frame: self, operands, node }))) {
             Ok(Ok(())) => node,
-            outcome => self.call_failed(node, task, outcome, fallback),
+            Ok(Err(cause)) => self.call_failed(node, task, Ok(cause), fallback),
+            Err(panic) => self.call_failed(node, task, Err(panic), fallback),
         }
+    }
+
+    /// Makes the call at `node` and those straight after it, with nothing else to look at between them.
+    /// Gives the first node that it has not done.
+    #[inline(never)]
+    pub(super) fn call_in_a_row(&self, phase: &Phase, mut node: NodeId) -> NodeId {
+        let (actions, next) = (&phase.actions[..], &phase.next[..]);
+        while let Action::Call { task, fallback, operands } = &actions[node as usize]
+            && !self.failed.load(Relaxed)
+        {
+            node = next[self.call(node, *task, operands, *fallback) as usize];
+        }
+        node
     }
 
     #[cold]
@@ -64,7 +79,7 @@ impl Frame {
         &self,
         node: NodeId,
         task: u32,
-        outcome: std::thread::Result<Result<(), crate::TaskError>>,
+        outcome: std::thread::Result<crate::TaskError>,
         fallback: Option<NodeId>,
     ) -> NodeId {
         let name = &self.plan.schedule().tasks[task as usize];
@@ -73,10 +88,9 @@ impl Frame {
             Error::new(ErrorKind::Extern, format!("extern task `{name}` {how}{instead}: {cause}"))
         };
         let error = match outcome {
-            Ok(Ok(())) => return node,
-            Ok(Err(cause)) if cause.is::<Declined>() => return fallback.unwrap_or(node),
-            Ok(Err(cause)) if is_collective(name) => Error::new(ErrorKind::Rank, cause.to_string()),
-            Ok(Err(cause)) => error("failed", &cause).with_source(cause),
+            Ok(cause) if cause.is::<Declined>() => return fallback.unwrap_or(node),
+            Ok(cause) if is_collective(name) => Error::new(ErrorKind::Rank, cause.to_string()),
+            Ok(cause) => error("failed", &cause).with_source(cause),
             Err(panic) => {
                 let text = panic.downcast_ref::<String>().map(|text| &text[..]);
                 error("panicked", &text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message"))

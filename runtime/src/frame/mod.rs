@@ -298,7 +298,11 @@ impl Frame {
     /// Runs nodes in order, until one gives the exit `until`.
     fn run_from(&self, mut node: NodeId, until: Option<NodeId>, lane: usize) {
         let phase = self.phase();
+        let is_plain = until.is_none() && !self.watch.is_active() && self.journal.is_none();
         loop {
+            if is_plain && matches!(phase.actions[node as usize], Action::Call { .. }) {
+                node = self.call_in_a_row(phase, node);
+            }
             match self.step(phase, node, ALL, lane) {
                 Some(exit) if Some(exit) != until => node = phase.next[exit as usize],
                 _ => return,
