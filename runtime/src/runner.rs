@@ -236,7 +236,7 @@ impl Runner {
                     // Only the schedule's order allows for deadlines.
                     Policy::Auto => {
                         phase.nodes.iter().all(|node| node.deadline_ns.is_none())
-                            && self.tuning.contradicts_schedule()
+                            && self.tuning.contradicts_schedule(aim)
                     }
                 };
                 if std::mem::replace(&mut self.reordered, by_urgency) || by_urgency {

@@ -38,6 +38,8 @@ const MOST_ROUNDS: u64 = 1000;
 
 /// The schedule's order is given up when this share of the work is not where it was predicted to be.
 const MISPLACED: f64 = 0.2;
+/// But not when each thread has this many times the work of the longest path.
+const SLACK: f64 = 2.0;
 
 /// What is known of the time of one tile of a node, or of the node if it has no tiles.
 #[derive(Clone, Copy)]
@@ -190,8 +192,13 @@ impl Tuning {
         (if tickets > 1 { shared } else { work }, split)
     }
 
-    /// Whether the samples put a good part of the work at other nodes than the predictions did.
-    pub fn contradicts_schedule(&self) -> bool {
+    /// Whether the order of steps matters, and the samples put a good part of the work at other nodes than
+    /// the predictions did.
+    pub fn contradicts_schedule(&self, aim: Aim) -> bool {
+        // With this much to do beside the longest path, no order leaves a thread idle for long.
+        if self.work() > SLACK * self.rests[0].span * aim.lanes as f64 {
+            return false;
+        }
         let pairs = || {
             let costs = self.costs.iter().zip(&self.works).filter(|(cost, _)| cost.predicted > 0.0);
             costs.map(|(cost, &work)| (work, work / cost.get() * cost.predicted))

@@ -71,6 +71,38 @@ fn a_wide_graph_of_short_steps_keeps_its_order_in_every_run() {
     assert_eq!([corner(2), corner(3)], [corner(1), corner(1)]);
 }
 
+/// The schedule has the two calls of the chain last, as it takes them to be short. They are the long ones.
+#[test]
+fn history_starts_the_longest_path_first_when_the_schedule_is_wrong() {
+    let plan = plan_with(
+        Compiler::new().target("cpu1"),
+        "@cost(cpu = 9ms) extern task said_long(x: i32) -> (y: i32);
+        @cost(cpu = 1ms) extern task said_short(x: i32) -> (y: i32);
+        pipeline p(x: i32) -> (y: i32) {
+            let y = said_long(x) + said_long(x + 1) + said_long(x + 2) + said_short(said_short(x));
+        }",
+    );
+    let place_of_chain = |history: bool| {
+        let mut p = Instance::new(&plan, &Runtime::builder().threads(2).history(history).build()).unwrap();
+        let log = Arc::new(Mutex::new(Vec::new()));
+        for (name, milliseconds) in [("said_long", 10), ("said_short", 40)] {
+            let log = log.clone();
+            let task = move |_: &mut tegula_runtime::Call| {
+                log.lock().unwrap().push(name);
+                thread::sleep(std::time::Duration::from_millis(milliseconds));
+                Ok(())
+            };
+            p.supply(name, task).unwrap();
+        }
+        for _ in 0..4 {
+            log.lock().unwrap().clear();
+            run::<i32>(&mut p, &[Input::new(&[0])]).unwrap();
+        }
+        log.lock().unwrap().iter().position(|&name| name == "said_short").unwrap()
+    };
+    assert!(place_of_chain(true) < 2 && place_of_chain(false) >= 2);
+}
+
 #[test]
 fn instances_of_any_priority_share_a_runtime() {
     let expected = expected();
