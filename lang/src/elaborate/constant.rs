@@ -81,6 +81,7 @@ impl Elaborator<'_> {
     pub(super) fn global(&mut self, id: ItemId, name: Name) -> Fallible<Binding> {
         if !self.globals.contains_key(&id) {
             self.globals.insert(id, Global::InProgress);
+            self.spent.variations += 1;
             let global = limits::recurse(|| match self.program.item(id) {
                 Item::Dim(dim) => self.apart(dim.name, |this| this.dim(dim)),
                 Item::Const(constant) => self.apart(constant.name, |this| this.constant(constant)),

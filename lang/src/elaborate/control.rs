@@ -12,7 +12,7 @@ use super::proof::{Claim, Prover};
 use super::scope::{Binding, Frame};
 use super::variable::Edit;
 use super::{Elaborator, Fallible, Work};
-use crate::syntax::ast::{Binder, ExprId, StmtId, StmtKind};
+use crate::syntax::ast::{Binder, ExprId, ExprKind, StmtId, StmtKind};
 use crate::{Diagnostic, limits};
 
 impl Elaborator<'_> {
@@ -76,17 +76,28 @@ impl Elaborator<'_> {
         let start = range.start.map_or(Ok(0), |start| self.constant_int(start, "the start of a `for`"))?;
         let end = self.constant_int(range.end, "the bound of a `for`")? + i64::from(range.inclusive);
         self.spend(Work::Rounds, (end - start).max(0) as usize, counter.span)?;
+        let is_steady = range.start.into_iter().chain([range.end]).all(|end| self.is_global(end));
+        self.spent.variations += usize::from(!is_steady);
         (start..end).try_for_each(|round| {
-            self.within(self.nested(), |this| {
-                this.bind(counter.name, Binding::Number(round.into()));
-                this.statements(body)
+            self.round((end - round - 1) as usize, counter.span, |this| {
+                this.within(this.nested(), |this| {
+                    this.bind(counter.name, Binding::Number(round.into()));
+                    this.statements(body)
+                })
             })
         })
+    }
+
+    /// Whether an expression is a number or an item's name, and so the same wherever it is expanded.
+    fn is_global(&self, e: ExprId) -> bool {
+        matches!(self.ast[e].kind, ExprKind::Int(_))
+            || self.ast.lone_name(e).is_some_and(|name| self.local(name).is_none())
     }
 
     pub(super) fn when(&mut self, condition: ExprId, branches: [&[StmtId]; 2], span: Span) -> Fallible<()> {
         let condition_span = self.ast[condition].span;
         let condition = self.scalar(condition, Elem::Bool)?;
+        self.spent.variations += usize::from(!condition.origin.variable);
         if let Some(holds) = self.decided(&condition) {
             let taken = branches[usize::from(!holds)];
             return self.within(Frame { may_recurse: true, ..self.nested() }, |this| this.statements(taken));

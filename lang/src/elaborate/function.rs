@@ -22,12 +22,14 @@ impl Elaborator<'_> {
             return Ok(smallvec![self.convert(to, args, span)?]);
         }
         let program = self.program;
-        match program.resolve(Namespace::Callables, name).map(|found| found.map(|id| program.item(id))) {
-            Ok(Some(Item::Fn(function))) => self.call_function(function, args, span),
-            Ok(Some(Item::Task(task))) => self.call_task(task, args, span),
-            Ok(_) if &self.ast[name] == "grad" => self.call_grad(args, span),
-            Ok(_) => Ok(smallvec![self.call_builtin(name, args, span)?]),
-            Err(ambiguous) => self.fail(*ambiguous),
+        let callee =
+            program.resolve(Namespace::Callables, name).or_else(|ambiguous| self.fail(*ambiguous))?;
+        callee.map_or(Ok(()), |callee| self.afford_call(callee, span))?;
+        match callee.map(|callee| program.item(callee)) {
+            Some(Item::Fn(function)) => self.call_function(function, args, span),
+            Some(Item::Task(task)) => self.call_task(task, args, span),
+            _ if &self.ast[name] == "grad" => self.call_grad(args, span),
+            _ => Ok(smallvec![self.call_builtin(name, args, span)?]),
         }
     }
 

@@ -16,7 +16,7 @@ use super::builder::{Builder, Info, Stored};
 use super::expr::Operands;
 use super::operand::{Operand, Origin, Val};
 use super::scope::Binding;
-use super::{Elaborator, Fallible, Work};
+use super::{Elaborator, Fallible};
 use crate::Diagnostic;
 use crate::program::Program;
 use crate::syntax::ast::{ExprId, ExprKind, Item, Name, Symbol};
@@ -193,7 +193,7 @@ impl Elaborator<'_> {
             gradients
         });
         builder.put_back(bodies, first_value);
-        self.spend(Work::Operations, operations, span)?;
+        self.spend_varying(operations, span)?;
         outcome.or_else(|obstacle| self.obstructed(obstacle, span))
     }
 

@@ -8,6 +8,7 @@
 mod assign;
 mod attrs;
 mod binders;
+mod budget;
 mod builder;
 pub mod builtin;
 mod collective;
@@ -48,6 +49,7 @@ use crate::slots::Slots;
 use crate::syntax::ast::{Ast, Name, Symbol};
 use crate::{Diagnostic, limits};
 pub use attrs::{attribute_names, unknown_attribute};
+use budget::{Spent, Work};
 use builder::Builder;
 use constant::{Global, MissingDims};
 pub use dims::parameters;
@@ -107,23 +109,6 @@ struct Call {
     states: IndexMap<Symbol, (usize, usize), FxBuildHasher>,
 }
 
-/// How much of each limit is used.
-#[derive(Default)]
-struct Spent {
-    counts: [usize; 4],
-    operator_depth: usize,
-    constant_operations: u64,
-    constant_bytes: u64,
-}
-
-#[derive(Clone, Copy)]
-enum Work {
-    Statements,
-    Rounds,
-    Calls,
-    Operations,
-}
-
 impl<'a> Elaborator<'a> {
     fn new(program: &'a Program) -> Elaborator<'a> {
         Elaborator {
@@ -179,22 +164,6 @@ impl<'a> Elaborator<'a> {
         let failure = self.fail(error);
         self.gave_up = true;
         failure
-    }
-
-    fn spend(&mut self, work: Work, amount: usize, span: Span) -> Fallible<()> {
-        let count = &mut self.spent.counts[work as usize];
-        *count = count.saturating_add(amount);
-        let (what, limit) = match work {
-            Work::Statements => ("statements", limits::EXPANSION),
-            Work::Rounds => ("`for` rounds", limits::EXPANSION),
-            Work::Calls => ("calls", limits::EXPANSION),
-            Work::Operations => ("operations", limits::OPERATIONS),
-        };
-        if *count > limit {
-            let error = limits::passed(span, &format!("the program expands to too many {what}"), limit);
-            return self.give_up(error.hint("`for` is unrolled; `repeat` loops at run time"));
-        }
-        if self.gave_up { Err(Reported) } else { Ok(()) }
     }
 
     /// Applies `check` to every item, going on after one that fails so that its error is not the only one.

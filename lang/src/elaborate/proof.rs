@@ -13,7 +13,7 @@ use tegula_ir::size::{Dims, Size};
 
 use super::builder::Stored;
 use super::draft::Draft;
-use super::{Elaborator, Fallible, Work};
+use super::{Elaborator, Fallible};
 use crate::syntax::ast::{Ast, Name};
 use crate::{Diagnostic, limits};
 
@@ -250,7 +250,7 @@ impl Elaborator<'_> {
                 if tried > MAX_EXACT_READS && fallback.is_some() {
                     return Ok(fallback);
                 }
-                self.spend(Work::Operations, unbounded.draft.obligations.len(), cause)?;
+                self.spend_varying(unbounded.draft.obligations.len(), cause)?;
                 let mut prover = Prover::new(&unbounded.draft, &self.dims, &facts);
                 unbounded
                     .axes

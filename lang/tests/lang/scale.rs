@@ -58,10 +58,33 @@ fn long_chains_of_consts_and_branches_do_not_overflow_the_stack() {
 
 #[test]
 fn calls_that_double_at_each_level_meet_a_limit() {
-    let levels: String =
-        (0..40).map(|at| format!("fn g{at}() -> i32 {{ g{0}() + g{0}() }}", at + 1)).collect();
-    let text = format!("{levels} fn g40() -> i32 {{ for i < 10000 {{}} 0 }} {}", giving("g0()"));
-    assert!(messages(&text).contains("the limit is 1,000,000"));
+    let level =
+        |at: usize| format!("task t{at}(x: i32) -> (y: i32) {{ let y = t{0}(x) + t{0}(-x); }}", at + 1);
+    let levels: String = (0..80).map(level).collect();
+    let text = format!("{levels} task t80(x: i32) -> (y: i32) {{ let y = x; }} {}", giving("t0(x)"));
+    assert!(messages(&text).contains("too many statements: the limit is 1,000,000"));
+
+    let recursive =
+        "task t(const D: i32) -> () { when D > 0 { t(D - 1); t(D - 1); } else { for i < 9999 {} } }";
+    assert!(
+        messages(&format!("{recursive} pipeline p() -> () {{ t(40); }}")).contains("the limit is 1,000,000")
+    );
+}
+
+#[test]
+fn a_loop_is_refused_early_only_if_its_rounds_are_alike() {
+    let looping =
+        |body: &str| messages(&format!("dim N = 600; {}", giving(&format!("{{ var v = x; {body} v }}"))));
+    let long = format!("v = v{};", " + 1".repeat(1000));
+    assert!(looping("for i < N { for j < N { v += i; v *= j; v -= 1; } }").contains("too many statements"));
+    assert!(looping(&format!("for i < 16001 {{ {long} }}")).contains("operations: the limit is 16,000,000"));
+    // In each, 2,000 rounds like the first would be too many.
+    for first in ["when i == 0 { for j < 600 {} }", "for j < 600 - 600 * i {}", "let _c = C;"] {
+        let text = format!(
+            "const C = {{ for j < 600 {{}} 1 }}; pipeline p() -> () {{ for i < 2000 {{ {first} }} }}"
+        );
+        assert_eq!(messages(&text), "");
+    }
 }
 
 #[test]

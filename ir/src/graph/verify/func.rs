@@ -8,7 +8,8 @@ use crate::expr::{Carried, Expr, ExprId, Func, VarId};
 use crate::graph::Node;
 use crate::scalar::{Elem, Reducer};
 
-/// For each expression, the variables that it uses and does not bind.
+/// For each expression, the variables that it uses and does not bind. A loop's counter stands for the
+/// values that the loop carries, which have the same scope and may be many.
 pub type Free = Vec<SmallVec<[VarId; 4]>>;
 
 impl Verifier<'_> {
@@ -38,6 +39,13 @@ impl Verifier<'_> {
         };
         carried.iter().try_for_each(|c| bind(c.var))?;
         let live = func.reachable(roots.iter().copied());
+        let mut scope_of: Vec<VarId> = (0..func.var_count()).map(VarId::new).collect();
+        for (e, expr) in func.iter() {
+            if let (Expr::Loop(repeat), true) = (expr, live[e.index()]) {
+                repeat.carried.iter().try_for_each(|c| bind(c.var))?;
+                repeat.carried.iter().for_each(|c| scope_of[c.var.index()] = repeat.counter.var);
+            }
+        }
         let mut free: Free = vec![SmallVec::new(); func.len()];
         for (e, expr) in func.iter().filter(|(e, _)| live[e.index()]) {
             ensure!(
@@ -56,11 +64,10 @@ impl Verifier<'_> {
                 inside.push(binder.var);
             }
             match expr {
-                Expr::Var(var) => vars.push(*var),
+                Expr::Var(var) => vars.push(scope_of[var.index()]),
                 Expr::Reduce { term, .. } => uses(*term, &inside),
                 Expr::Loop(repeat) => {
                     repeat.carried.iter().for_each(|c| uses(c.init, &[]));
-                    inside.extend(repeat.carried.iter().map(|c| c.var));
                     repeat.carried.iter().for_each(|c| uses(c.next, &inside));
                     uses(repeat.proceed, &inside);
                 }
