@@ -4,6 +4,7 @@
 
 Each family is built at its usual size and at ten times that. The figures are user CPU time and
 peak resident memory, less those of an empty program. It exits 1 if either grows more than BOUND.
+It needs a release `tg`: a debug one runs the schedule checker, which compares pairs of steps.
 """
 
 import argparse

@@ -2,11 +2,12 @@
 
 use tegula_compiler::Planned;
 use tegula_ir::machine::Machine;
+use tegula_ir::scalar::Elem;
 use tegula_ir::schedule::Step;
 use tegula_ir::target::Isa;
 
 use crate::fusion::{agrees, plan};
-use crate::paths::elaborate;
+use crate::paths::{Path, Setting, Trial, elaborate, numbers, tensor};
 
 /// A sum of so many terms.
 fn total(count: usize, term: impl Fn(usize) -> String) -> String {
@@ -44,6 +45,17 @@ fn the_parts_of_a_long_function_give_its_values() {
         let text = format!("dim N = 2; pipeline p(x: i32[5], e: i32[N]) -> (y: i32[5]) {{ {body} }}");
         agrees(&text, &[]);
     }
+}
+
+#[test]
+fn a_sum_of_very_many_inputs_fits_a_gpu() {
+    let params: Vec<_> = (0..150).map(|k| format!("x{k}: i32[2]")).collect();
+    let sum = total(150, |k| format!("x{k}"));
+    let text = format!("pipeline p({}) -> (y: i32[2]) {{ let y = {sum}; }}", params.join(", "));
+    let runs = vec![(0..150).map(|k| tensor(Elem::I32, &[2], [k, 1])).collect()];
+    let trial = Trial { graph: elaborate(&text, &Default::default()).unwrap(), weights: Vec::new(), runs };
+    let outputs = trial.execute(Path::on_gpu(Setting::Gpu), |_| ()).unwrap().remove(0).outputs;
+    assert_eq!(numbers(&outputs.unwrap()[0]), [11175.0, 150.0]);
 }
 
 #[test]

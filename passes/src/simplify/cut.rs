@@ -11,7 +11,7 @@ use tegula_ir::graph::{Graph, Node, Op, ValueId};
 use crate::analysis::{self, FreeVars};
 use crate::rewrite::{Import, Rewriter, rewrite};
 
-/// The length of a part. A function of at most two is left whole.
+/// The usual length of a part.
 const PART: u32 = 2048;
 /// A reduction or a loop counts as this many expressions.
 const LOOP: u32 = 32;
@@ -25,8 +25,13 @@ fn length(expr: &Expr) -> u32 {
 }
 
 pub fn cut_long(graph: &mut Graph, node: Node, out: &mut Vec<Node>) {
+    cut(graph, node, PART, out);
+}
+
+/// Cuts into parts of the length `part`. A function of at most two is left whole.
+pub fn cut(graph: &mut Graph, node: Node, part: u32, out: &mut Vec<Node>) {
     let (func, rank) = (analysis::func(&node), analysis::extents(graph, &node).len());
-    let is_short = func.iter().map(|(_, expr)| length(expr)).sum::<u32>() <= 2 * PART;
+    let is_short = func.iter().map(|(_, expr)| length(expr)).sum::<u32>() <= 2 * part;
     if is_short || rank > 8 || analysis::points(graph, &node) > MOST_POINTS {
         return out.push(node);
     }
@@ -37,21 +42,21 @@ pub fn cut_long(graph: &mut Graph, node: Node, out: &mut Vec<Node>) {
         let (value, axes) = (*stored.get(&e)?, r.axes());
         Some(r.load(value, None, &axes))
     };
-    for results in parts(&node, rank).into_iter().filter(|results| !results.is_empty()) {
+    for results in parts(&node, rank, part).into_iter().filter(|results| !results.is_empty()) {
         let mut r = Rewriter::like(graph, &node);
         r.reprove = results.iter().any(|e| in_loops[e.index()]);
         let axes = r.axes();
         let copies = r.copy_each(&mut Import::new(&node, &axes, &|r, _, e| read(&stored, r, e)), &results);
-        let part = r.finish_part(&copies, &node);
-        part.outputs.iter().for_each(|&value| graph.values[value].unbounded = unbounded);
-        stored.extend(results.into_iter().zip(part.outputs.iter().copied()));
-        out.push(part);
+        let map = r.finish_part(&copies, &node);
+        map.outputs.iter().for_each(|&value| graph.values[value].unbounded = unbounded);
+        stored.extend(results.into_iter().zip(map.outputs.iter().copied()));
+        out.push(map);
     }
     out.push(rewrite(graph, &node, &|r, _, e| read(&stored, r, e)));
 }
 
 /// For each part but the last, its expressions that later ones use.
-fn parts(node: &Node, rank: usize) -> Vec<Vec<ExprId>> {
+fn parts(node: &Node, rank: usize, part: u32) -> Vec<Vec<ExprId>> {
     let (func, roots) = (analysis::func(node), analysis::kind(node).roots());
     let carried = if let Op::Scan(scan) = &node.op { &scan.carried[..] } else { &[] };
     // A scan's start may not use the scanned axis, as a load of what is stored would.
@@ -67,10 +72,10 @@ fn parts(node: &Node, rank: usize) -> Vec<Vec<ExprId>> {
             && free.only_axes(e, rank)
             && !in_start[e.index()]
             && !matches!(func[e], Expr::Loop(_));
-        homes[e.index()] = can_be_stored.then_some((total / PART) as usize);
+        homes[e.index()] = can_be_stored.then_some((total / part) as usize);
     }
 
-    let mut parts = vec![Vec::new(); (total / PART) as usize];
+    let mut parts = vec![Vec::new(); (total / part) as usize];
     let mut last_users = vec![0; func.len()];
     roots.iter().for_each(|root| last_users[root.index()] = parts.len());
     for &e in order.iter().rev() {

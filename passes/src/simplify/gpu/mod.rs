@@ -12,10 +12,15 @@ use tegula_ir::attrs::Side;
 use tegula_ir::expr::{Expr, ExprId, VarId};
 use tegula_ir::graph::{Graph, Node, Op};
 
-use super::{outline, scatter};
+use super::{cut, outline, scatter};
 use crate::analysis::gpu::{Gpu, Loops, Obstacle};
 use crate::analysis::{self, Facts, FreeVars, loaded};
 use crate::rewrite::{Import, Rewriter, copy_all, rewrite};
+
+/// A node of more inputs is first cut into parts of this length. Each dispatch that is taken off a node, for
+/// want of bindings, rewrites all the rest of it.
+const MANY_INPUTS: usize = 64;
+const PART: u32 = 128;
 
 pub fn fit(graph: &mut Graph, mut node: Node, gpu: &Gpu, out: &mut Vec<Node>) {
     match parts(graph, node.clone(), gpu) {
@@ -29,7 +34,13 @@ pub fn fit(graph: &mut Graph, mut node: Node, gpu: &Gpu, out: &mut Vec<Node>) {
 
 fn parts(graph: &mut Graph, node: Node, gpu: &Gpu) -> Result<Vec<Node>, Obstacle> {
     let (mut separate, mut pending, mut done) = (Vec::new(), Vec::new(), Vec::new());
-    scatter::separate_reads(graph, node, &mut separate);
+    let mut short = Vec::new();
+    if node.inputs.len() > MANY_INPUTS {
+        cut::cut(graph, node, PART, &mut short)
+    } else {
+        short.push(node)
+    }
+    short.into_iter().for_each(|node| scatter::separate_reads(graph, node, &mut separate));
     separate.into_iter().for_each(|node| outline::outline(graph, node, &mut pending));
     pending.reverse();
     while let Some(node) = pending.pop() {
@@ -37,7 +48,7 @@ fn parts(graph: &mut Graph, node: Node, gpu: &Gpu) -> Result<Vec<Node>, Obstacle
             return Err(why);
         }
         let node = reductions::straighten(graph, node);
-        match cut(graph, &node, gpu)? {
+        match simpler(graph, &node, gpu)? {
             Some(parts) => pending.extend(parts.into_iter().rev()),
             None => done.push(node),
         }
@@ -46,7 +57,7 @@ fn parts(graph: &mut Graph, node: Node, gpu: &Gpu) -> Result<Vec<Node>, Obstacle
 }
 
 /// Simpler nodes that stand for `node`, unless it is right as it is.
-fn cut(graph: &mut Graph, node: &Node, gpu: &Gpu) -> Result<Option<Vec<Node>>, Obstacle> {
+fn simpler(graph: &mut Graph, node: &Node, gpu: &Gpu) -> Result<Option<Vec<Node>>, Obstacle> {
     let facts = Facts::of_node(graph, node);
     if let Some(parts) = groups::cut_groups(graph, node, &facts) {
         return Ok(Some(parts));
