@@ -299,3 +299,23 @@ fn a_batch_of_matrices_times_vectors_reads_along_its_rows() {
     assert_eq!(stage.strategy.vector, None);
     agrees(text, &[("J", 21)]);
 }
+
+#[test]
+fn a_stencil_takes_fewer_rows_at_once_where_they_would_share_a_cache_set() {
+    let text = "dim H = 512; dim W = 1000;
+        pipeline p(x: f32[H, W], h: f32[3, 3]) -> (y: f32[H, W]) {
+            let y[i, j] = sum[v, u](h[v, u] * x.clamp[i + v - 1, j + u - 1]);
+        }";
+    let rows = |width: &str| stages(&text.replace("1000", width))[0].strategy.rows.unwrap().1;
+    assert_eq!(["1000", "512", "1024", "3072"].map(rows), [8, 4, 2, 2]);
+    agrees(text, &[("H", 19), ("W", 1024)]);
+}
+
+#[test]
+fn a_long_filter_is_a_loop_over_several_vectors() {
+    let text = "dim N = 100000; dim K = 48;
+        pipeline p(x: f32[N], h: f32[K]) -> (y: f32[N]) { let y[i] = sum[k](h[k] * x.zero[i - k]); }";
+    let [stage] = &stages(text)[..] else { panic!("one stage") };
+    assert!(stage.func.len() < 48 && stage.strategy.lanes >= 32, "{:?}", stage.strategy);
+    agrees(text, &[("N", 301)]);
+}

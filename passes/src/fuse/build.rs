@@ -17,6 +17,11 @@ use crate::rewrite::compact;
 
 /// A core gathers streaming stores in only a few lines at once.
 const STREAMED_ROWS: u16 = 4;
+/// Addresses this many bytes apart are in one set of the first cache.
+const WAY_BYTES: u16 = 4096;
+/// The rows that a stencil can read, its halo apart, and write in one set before it slows.
+const READ_IN_A_SET: u16 = 4;
+const WRITTEN_IN_A_SET: u16 = 2;
 
 pub(super) fn launch(
     graph: &mut Graph,
@@ -112,8 +117,9 @@ pub(super) fn launch(
                 .iter()
                 .all(|value| is_final(value) && bytes(graph, *value) >= 0.25 * last_cache);
         let mut strategy = draft.profile.strategy;
-        strategy.rows =
-            strategy.rows.map(|(axis, rows)| (axis, if streams { rows.min(STREAMED_ROWS) } else { rows }));
+        let in_memory = |value: &ValueId| args.contains(value) || results.contains(value);
+        let most = rows_that_fit(graph, draft, in_memory).min(if streams { STREAMED_ROWS } else { u16::MAX });
+        strategy.rows = strategy.rows.map(|(axis, rows)| (axis, rows.min(most)));
         built.push(Stage {
             func,
             limits,
@@ -161,6 +167,31 @@ pub(super) fn launch(
         attrs,
         span: last.span,
     }
+}
+
+/// The most rows that a stencil should compute together. Rows of a tensor whose length is a multiple of a
+/// large power of two fall in the same sets of the first cache, and evict each other. Scratch is padded.
+fn rows_that_fit(graph: &Graph, draft: &Draft, in_memory: impl Fn(&ValueId) -> bool) -> u16 {
+    let (func, extents) = (analysis::func(&draft.node), analysis::extents(graph, &draft.node));
+    let (Some((row, _)), Some(vector)) = (draft.profile.strategy.rows, draft.profile.strategy.vector) else {
+        return u16::MAX;
+    };
+    if row > vector || analysis::has_loops(func) || analysis::case_axis(func, extents) == Some(row) {
+        return u16::MAX;
+    }
+    // The sets that a column of its rows is spread over.
+    let sets = |value: &ValueId| {
+        let value = &graph.values[*value];
+        let shape = value.ty.shape.get(value.ty.shape.len().checked_sub(extents.len() - row - 1)?..)?;
+        let elements = shape.iter().try_fold(1i64, |all, extent| all.checked_mul(extent.as_const()?))?;
+        let bits = elements.trailing_zeros() + value.ty.elem.bytes().trailing_zeros();
+        let has_rows = value.layout == Layout::RowMajor && value.ty.shape.len() > shape.len();
+        has_rows.then_some(WAY_BYTES >> bits.min(WAY_BYTES.ilog2()))
+    };
+    let fit = |values: &[ValueId], in_a_set: u16| {
+        values.iter().filter(|value| in_memory(value)).filter_map(sets).min().unwrap_or(WAY_BYTES) * in_a_set
+    };
+    fit(&draft.node.inputs, READ_IN_A_SET).min(fit(&draft.node.outputs, WRITTEN_IN_A_SET))
 }
 
 /// Whether a stage writes whole cache lines in step, and can mask the ends of its rows cheaply.

@@ -20,6 +20,8 @@ const FEW_TERMS: f64 = 8.0;
 /// A stencil's window is unrolled up to this many terms, and this many operations.
 const MOST_TERMS: f64 = 64.0;
 const MOST_UNROLLED: f64 = 1200.0;
+/// A filter of more terms is quicker as a loop, which takes each weight once for several vectors.
+const MOST_TAPS: f64 = 24.0;
 
 /// The views that loads can see through.
 enum View {
@@ -282,6 +284,15 @@ fn short_reductions(graph: &Graph, node: &Node, facts: &Facts) -> FxHashSet<Expr
                     || index.iter().all(slides)
             },
         );
+        // Unrolled, the rows of a window share their conversions, and what equal constants multiply.
+        let converts = body.iter().any(|&e| matches!(func[e], Expr::Cast(..)));
+        let is_weight = |(load, arg, ..): (ExprId, usize, _, _)| {
+            let is_constant = matches!(graph.values[node.inputs[arg]].source, Source::Constant(_));
+            body.binary_search(&load).is_ok()
+                && facts.free.get(load).iter().all(is_own)
+                && (binders.len() == 1 || !is_constant && !converts)
+        };
+        let is_stencil = is_stencil && (terms <= MOST_TAPS || !analysis::loads(func).any(is_weight));
         let keeps_a_loop = body.iter().any(|e| !func[*e].binders().is_empty() && !unrolled.contains(e));
         let size: f64 =
             body.iter().map(|e| copies[e.index()] * f64::from(1 + analysis::op_cost(func, *e))).sum();
