@@ -108,7 +108,14 @@ impl Machine<'_> {
             tensor.bytes.copy_from_slice(&bytes[&self.buffer(role).unwrap()][..length]);
             tensor
         };
-        let output = |n: usize| tensor(Role::Output(n as u32), graph.main.results[n], &self.lasting);
+        let output = |n: usize| {
+            let mut output = tensor(Role::Output(n as u32), graph.main.results[n], &self.lasting);
+            // The runtime does this to an output that a copy may have left other bytes in.
+            if output.elem == tegula_ir::scalar::Elem::Bool {
+                output.bytes.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+            }
+            output
+        };
         let state = |n: u32| match self.buffer(Role::NextState(n)) {
             _ if outcome.is_err() => tensor(Role::State(n), graph.states[n as usize].value, &before),
             Some(_) => tensor(Role::NextState(n), graph.states[n as usize].value, &self.lasting),

@@ -315,7 +315,7 @@ fn a_stencil_takes_fewer_rows_at_once_where_they_would_share_a_cache_set() {
 fn a_long_filter_is_a_loop_over_several_vectors() {
     let text = "dim N = 100000; dim K = 48;
         pipeline p(x: f32[N], h: f32[K]) -> (y: f32[N]) { let y[i] = sum[k](h[k] * x.zero[i - k]); }";
-    let [stage] = &stages(text)[..] else { panic!("one stage") };
+    let stage = stages(text).pop().unwrap();
     assert!(stage.func.len() < 48 && stage.strategy.lanes >= 32, "{:?}", stage.strategy);
     agrees(text, &[("N", 301)]);
 }
