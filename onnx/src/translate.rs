@@ -87,13 +87,15 @@ pub fn translate(model: &Model, request: &Request) -> Result<Imported, Error> {
     refuse!("its shapes are still unsettled after the limit of {MOST_WALKS} passes over the graph")
 }
 
+/// It is read when it is first used.
+type Initializer<'a> = (&'a proto::Tensor, OnceCell<Result<Tensor, String>>);
+
 struct Walk<'a, 'i> {
     model: &'a Model,
     request: &'a Request<'a>,
     interface: &'i Interface<'a>,
     body: RefCell<Body>,
-    /// The initializers, each read when it is first used.
-    stored: &'i FxHashMap<&'a str, (&'a proto::Tensor, OnceCell<Result<Tensor, String>>)>,
+    stored: &'i FxHashMap<&'a str, Initializer<'a>>,
     inputs: FxHashMap<&'a str, &'i Parameter<'a>>,
     values: FxHashMap<&'a str, Value>,
     /// The nodes so far, by their outputs. One that was refused leaves those without values.
