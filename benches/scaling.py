@@ -171,7 +171,9 @@ def write_weights(path: Path, count: int) -> None:
     entry = {"dtype": "F32", "shape": [WIDTH, WIDTH]}
     table = {f"w{k}": {**entry, "data_offsets": [k * size, (k + 1) * size]} for k in range(count)}
     header = json.dumps(table).encode()
-    path.write_bytes(struct.pack("<Q", len(header)) + header + bytes(count * size))
+    path.write_bytes(struct.pack("<Q", len(header)) + header)
+    # The zeros are never held here: a child's peak memory starts from that of its parent.
+    os.truncate(path, 8 + len(header) + count * size)
 
 
 class Cost(NamedTuple):
