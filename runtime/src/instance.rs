@@ -243,7 +243,7 @@ impl Instance {
     }
 
     /// On a rank above 0 of a plan that is split among ranks: runs this rank's part of each run of rank 0's
-    /// instance, until that rank leaves its [`Group`]. Extern tasks are to be supplied first.
+    /// instance, until that rank leaves its [`Group`](crate::Group). Supply extern tasks first.
     ///
     /// ```no_run
     /// # use tegula_runtime::{Group, Instance, Runtime};

@@ -155,7 +155,9 @@ impl Generator {
         let mut used = Vec::new();
         let mut place = |extent: &Extent| {
             self.proved(scope, extent, &mut used).filter(|_| !self.one_in(5)).or_else(|| {
-                let index = self.data_index(scope)?;
+                // A scalar `let` may read no data, and would then need a proof.
+                let index =
+                    self.data_index(scope).filter(|index| index.contains('[') || !index.starts_with('t'))?;
                 Some(if self.one_in(3) { index } else { format!("i32({index}) % {} - 1", extent.max + 2) })
             })
         };
