@@ -319,3 +319,96 @@ fn a_long_filter_is_a_loop_over_several_vectors() {
     assert!(stage.func.len() < 48 && stage.strategy.lanes >= 32, "{:?}", stage.strategy);
     agrees(text, &[("N", 301)]);
 }
+
+#[test]
+fn a_reduction_inside_another_is_computed_once_and_over_panels() {
+    let two_layers = "dim N = 512; dim K = 256;
+        pipeline p(x: f32[N, K], a: f32[K, N], b: f32[N, K]) -> (y: f32[N, K]) {
+            let y[i, o] = sum[j](max(sum[k](x[i, k] * a[k, j]), 0) * b[j, o]);
+        }";
+    let nearest = "dim N = 512; dim K = 64; dim M = 100000;
+        pipeline p(q: f32[N, K], d: f32[M, K]) -> (y: i32[N]) {
+            let y[i] = argmin[j](sum[k]((q[i, k] - d[j, k]) * (q[i, k] - d[j, k])));
+        }";
+    let products =
+        stages(two_layers).into_iter().filter(|stage| stage.strategy.rows.is_some_and(|rows| rows.1 == 6));
+    assert_eq!(products.count(), 2);
+    agrees(two_layers, &[("N", 37), ("K", 19)]);
+
+    // All the distances would take 200 MB, so the queries go in panels instead.
+    let kernel = only_kernel(nearest);
+    assert!(kernel.slots.iter().any(|slot| matches!(slot.layout, Layout::Panels { .. })));
+    assert!(kernel.scratch_bytes < 1 << 20);
+    for sizes in [[("N", 75), ("K", 9), ("M", 120)], [("N", 41), ("K", 30), ("M", 17)]] {
+        agrees(nearest, &sizes);
+    }
+}
+
+#[test]
+fn a_reduction_inside_a_range_of_data_is_not_stored() {
+    let text = "dim N = 1000; dim E = 4000;
+        pipeline p(ends: i32[N], q: f32[N, 16], k: f32[E, 16]) -> (y: f32[N, 16]) {
+            let y[i, c] = sum[e < clamp(ends[i], 0, E)](sum[d](q[i, d] * k[e, d]) * k[e, c]);
+        }";
+    let lengths = |kernel: &Kernel| kernel.slots.iter().map(|slot| slot.ty.shape.clone()).collect::<Vec<_>>();
+    assert!(!kernels(text).iter().flat_map(lengths).any(|shape| shape == [1000.into(), 4000.into()]));
+    agrees(text, &[("N", 9), ("E", 20)]);
+}
+
+/// Whether a program's code transposes what it loads.
+fn loads_columns(text: &str) -> bool {
+    let planned = plan(text, Isa::Avx2);
+    let lower = |(_, kernel)| planned.lower(kernel).unwrap().to_string();
+    planned.kernels.iter().map(lower).any(|code| code.contains("columns"))
+}
+
+#[test]
+fn a_transpose_moves_squares_of_every_element_type() {
+    for elem in ["f32", "f64", "u8", "i16", "i64"] {
+        for read in ["a[j, i]", "a[H - 1 - j, W - 1 - i]"] {
+            let text = format!(
+                "dim H = 1024; dim W = 1024;
+                pipeline p(a: {elem}[H, W]) -> (b: {elem}[W, H]) {{ let b[i, j] = {read}; }}"
+            );
+            assert!(loads_columns(&text), "{text}");
+            agrees(&text, &[("H", 67), ("W", 70)]);
+        }
+    }
+}
+
+#[test]
+fn a_scan_along_rows_transposes_them_and_stores_only_what_is_read() {
+    for (elem, direction) in [("f32", ""), ("f32", "rev"), ("f64", "rev"), ("u8", ""), ("i16", "rev")] {
+        let text = format!(
+            "dim C = 32; dim T = 48000;
+            pipeline p(x: {elem}[C, T]) -> (y: f32[C, T]) {{
+                let (_before, y)[c, t] = scan[{direction} t](s = 1.0, y = 0.0; (f32(x[c, t]), 0.5 * y + s));
+            }}"
+        );
+        assert!(loads_columns(&text), "{text}");
+        assert_eq!(only_kernel(&text).slots.len(), 2);
+        for length in [3, 8, 43] {
+            agrees(&text, &[("C", 21), ("T", length)]);
+        }
+    }
+}
+
+#[test]
+fn a_table_of_windows_has_its_lanes_along_the_image() {
+    let text = "dim H = 540; dim W = 960;
+        pipeline p(a: f32[H, W]) -> (o: f32[H, W]) {
+            let w[y, x, v, u] = exp(-abs(a.clamp[y + v, x + u] - a.clamp[y, x]));
+            let o[y, x] = sum[v in -2..=2, u in -2..=2](w[y, x, v, u] * a.clamp[y + v, x + u])
+                / sum[v in -2..=2, u in -2..=2](w[y, x, v, u]);
+        }";
+    assert!(stages(text).iter().all(|stage| stage.strategy.vector == Some(stage.extents.len() - 1)));
+    agrees(text, &[("H", 17), ("W", 45)]);
+}
+
+#[test]
+fn a_small_matrix_stays_in_registers_along_a_short_last_axis() {
+    let text = "dim N = 10000;
+        pipeline p(a: f32[N, 8], k: f32[8, 8]) -> (o: f32[N, 8]) { let o[n, v] = sum[j](a[n, j] * k[v, j]); }";
+    assert_eq!(stages(text)[0].strategy.vector, Some(1));
+    agrees(text, &[("N", 37)]);
+}

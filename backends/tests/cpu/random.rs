@@ -336,6 +336,22 @@ impl Generator {
         }
     }
 
+    fn column(&mut self, lane: Lane) -> Reg {
+        let (side, lanes) = (lane.columns(), self.lanes);
+        if lanes < side || lanes * side > 256 {
+            return self.load(lane, lanes);
+        }
+        let stride = self.pick(&[0, 1, 8, 9, 21, -8, -13]);
+        let access = loop {
+            let access = self.access(lane, lanes, stride, side.into(), false);
+            if access.count.is_none() {
+                break access;
+            }
+        };
+        let all = self.b.pinned(Type::Vector(lane, lanes * side), Op::Columns(access));
+        self.b.op(Type::Vector(lane, lanes), Op::Part(all, self.rng.u16(..side)))
+    }
+
     fn gather(&mut self, lane: Lane) -> Reg {
         let (mem, index_lane) = (self.mem(lane), self.pick(&[Lane::I32, Lane::I32, Lane::I64]));
         let (buffer, any) = (self.buffer(mem, 8, false), self.vector(index_lane));
@@ -382,7 +398,8 @@ impl Generator {
     fn operation(&mut self) -> Reg {
         let (number, integer, mask) = (self.pick(&NUMBERS), self.pick(&INTEGERS), self.pick(&MASKS));
         let (float, lanes) = (self.pick(&[Lane::F32, Lane::F64]), self.lanes);
-        let (lane, op) = match self.rng.u32(..36) {
+        let (lane, op) = match self.rng.u32(..38) {
+            36 | 37 => return self.column(number),
             32..=35 => return self.narrowing(),
             0..=6 => return self.binary(number),
             7 => return self.binary(mask),

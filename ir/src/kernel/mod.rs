@@ -110,7 +110,7 @@ pub struct Stage {
     pub extents: Vec<Size>,
     /// The box on each axis, where it is not the whole axis.
     pub windows: Vec<Option<Window>>,
-    /// The slots that it writes.
+    /// The slots that it writes. Unless it sweeps, a scan may have none for its last accumulators.
     pub results: Vec<u32>,
     pub strategy: Strategy,
     /// Whether the tile before, along the last grid axis, leaves rows that this one keeps.

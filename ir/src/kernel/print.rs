@@ -96,14 +96,10 @@ impl StageKind {
                 .zip(&text.roots)
                 .try_for_each(|(slot, value)| writeln!(f, "    s{slot} = {value}")),
             StageKind::Scan { axis, reverse, .. } => {
-                results.iter().zip(text.roots.chunks(2)).try_for_each(|(slot, pair)| {
-                    writeln!(
-                        f,
-                        "    s{slot} = scan[{}i{axis}]({}; {})",
-                        if *reverse { "rev " } else { "" },
-                        pair[0],
-                        pair[1]
-                    )
+                let direction = if *reverse { "rev " } else { "" };
+                text.roots.chunks(2).enumerate().try_for_each(|(at, pair)| {
+                    let slot = results.get(at).map_or("_".into(), |slot| format!("s{slot}"));
+                    writeln!(f, "    {slot} = scan[{direction}i{axis}]({}; {})", pair[0], pair[1])
                 })
             }
             StageKind::Scatter { index, combine, .. } => {

@@ -58,6 +58,11 @@ impl Lane {
         [Lane::M16, Lane::M32, Lane::M64][self.bits() as usize / 32]
     }
 
+    /// How many fill 128 bits, which is the side of a square that registers transpose cheaply.
+    pub fn columns(self) -> u16 {
+        128 / self.bits() as u16
+    }
+
     /// The integer of this width.
     pub fn int(self) -> Lane {
         [Lane::I16, Lane::I32, Lane::I64][self.bits() as usize / 32]
@@ -226,6 +231,9 @@ pub enum Op {
     /// The n-th run of as many lanes as the result has, from a longer vector that is not a mask.
     Part(Reg, u16),
     Load(Access),
+    /// [`Lane::columns`] loads end to end, each one element later than the one before. Each has at least
+    /// that many lanes, and no count.
+    Columns(Access),
     /// The elements at `base + index * size`, for signed indices in `I32` or `I64` lanes.
     Gather {
         mem: Mem,
@@ -365,7 +373,7 @@ impl Op {
         match *self {
             Op::Const(_) | Op::Iota => SmallVec::new(),
             Op::LoadWord(_, address) => address.operands().collect(),
-            Op::Load(access) => access.operands().collect(),
+            Op::Load(access) | Op::Columns(access) => access.operands().collect(),
             Op::Splat(a)
             | Op::Extract(a)
             | Op::Any(a)
@@ -387,7 +395,7 @@ impl Op {
     }
 
     pub fn reads_memory(&self) -> bool {
-        matches!(self, Op::LoadWord(..) | Op::Load(_) | Op::Gather { .. })
+        matches!(self, Op::LoadWord(..) | Op::Load(_) | Op::Columns(_) | Op::Gather { .. })
     }
 }
 

@@ -67,6 +67,7 @@ pub(super) fn op_text(op: &Op, ty: Type) -> String {
         Op::Broadcast(_) => plain("broadcast"),
         Op::Part(a, n) => format!("part {a}, {n}"),
         Op::Load(access) => format!("load {access}"),
+        Op::Columns(access) => format!("columns {access}"),
         Op::Gather { mem, base, index } => format!("gather {} {base}[{index}]", name(mem)),
         Op::Unary(op, _) => plain(&name(op)),
         Op::Binary(Binary::Shift(op), ..) => plain(&format!("shift {}", name(op))),

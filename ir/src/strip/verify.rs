@@ -255,6 +255,10 @@ impl Verifier<'_> {
                 from == lane && !lane.is_mask() && lanes < all && n < all / lanes
             }
             Op::Load(access) => self.access(&access, lane).map(|()| true)?,
+            Op::Columns(access) => {
+                self.access(&access, lane)?;
+                lanes >= lane.columns().pow(2) && access.count.is_none()
+            }
             Op::Gather { mem, base, index } => {
                 self.words([base])?;
                 matches!(lane_of(index)?, Lane::I32 | Lane::I64) && fits(mem, lane)

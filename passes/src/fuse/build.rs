@@ -176,7 +176,8 @@ fn rows_that_fit(graph: &Graph, draft: &Draft, in_memory: impl Fn(&ValueId) -> b
     let (Some((row, _)), Some(vector)) = (draft.profile.strategy.rows, draft.profile.strategy.vector) else {
         return u16::MAX;
     };
-    if row > vector || analysis::has_loops(func) || analysis::case_axis(func, extents) == Some(row) {
+    let is_stencil = row < vector && draft.profile.resident.is_empty() && !analysis::has_loops(func);
+    if !is_stencil || analysis::case_axis(func, extents) == Some(row) {
         return u16::MAX;
     }
     // The sets that a column of its rows is spread over.

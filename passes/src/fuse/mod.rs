@@ -48,8 +48,12 @@ pub fn fuse(
     for (node, story) in inline::inline(graph, nodes, &region) {
         if merge { divide::divide(graph, node, story, &mut parts) } else { parts.push((node, story)) }
     }
-    let defs: Vec<Def> =
+    let mut defs: Vec<Def> =
         parts.into_iter().map(|(node, story)| Def::new(graph, node, story, cpu.isa)).collect();
+    let read: FxHashSet<ValueId> = defs.iter().flat_map(|def| def.node.inputs.iter().copied()).collect();
+    for def in &mut defs {
+        def.drop_accumulators(|value| !read.contains(value) && !region.stored.contains(value));
+    }
     let groups = group::group(graph, &defs, &region);
     groups.into_iter().map(|group| build::launch(graph, &defs, group, cpu, kernels)).collect()
 }
@@ -112,6 +116,18 @@ impl Def {
         let facts = Facts::of_node(graph, &node);
         let profile = strategy::choose(graph, &node, &facts, isa);
         Def { node, story, reads, or_zero, profile }
+    }
+
+    /// Leaves a scan no output for an accumulator that only its own steps use. Those go last.
+    fn drop_accumulators(&mut self, is_unused: impl Fn(&ValueId) -> bool) {
+        let Node { op: Op::Scan(scan), outputs, .. } = &mut self.node else { return };
+        if self.profile.strategy.sweeps || outputs.iter().all(&is_unused) {
+            return;
+        }
+        let mut both: Vec<_> = outputs.iter().copied().zip(scan.carried.iter().copied()).collect();
+        both.sort_by_key(|(value, _)| is_unused(value));
+        (*outputs, scan.carried) = both.into_iter().unzip();
+        outputs.retain(|value| !is_unused(value));
     }
 
     /// What reasons call it.

@@ -4,7 +4,7 @@ use tegula_ir::expr::ExprId;
 use tegula_ir::graph::Layout;
 use tegula_ir::kernel::{Place, Slot};
 use tegula_ir::scalar::Elem;
-use tegula_ir::strip::{Access, Binary, Builder, Lane, Op, Reg, Shift, Stride, Type, WordOp};
+use tegula_ir::strip::{Access, Binary, Builder, Lane, MAX_LANES, Op, Reg, Shift, Stride, Type, WordOp};
 
 use super::context::{Context, Value};
 use super::linear::Linear;
@@ -115,6 +115,13 @@ pub struct Location {
     scattered: Vec<(Reg, Linear)>,
 }
 
+impl Location {
+    /// Whether the lanes are too far apart to be shuffled out of whole registers.
+    pub fn is_far(&self) -> bool {
+        self.stride.as_const().is_none_or(|stride| stride.abs() > 4)
+    }
+}
+
 impl Context<'_> {
     pub fn subscripts(&mut self, index: &[ExprId], row: usize) -> Vec<Value> {
         index
@@ -153,13 +160,50 @@ impl Context<'_> {
         Access { mem: ops::mem(elem), address: location.first.address(&mut self.b), stride, count }
     }
 
-    pub fn load(&mut self, slot: u32, index: &[ExprId], row: usize, lanes: u16) -> Reg {
+    fn locate_row(&mut self, slot: u32, index: &[ExprId], row: usize, lanes: u16) -> Location {
         let index = self.subscripts(index, row);
-        let location = self.locate(slot, index, lanes);
-        let slot = &self.kernel.slots[slot as usize];
+        self.locate(slot, index, lanes)
+    }
+
+    /// A load whose lanes lie far apart, as one of several if the rows beside it read its neighbours.
+    fn column(&mut self, slot: u32, index: &[ExprId], row: usize, lanes: u16) -> Option<Reg> {
+        let elem = self.kernel.slots[slot as usize].ty.elem;
+        let (lane, rows) = (stored_lane(elem), self.frame.rows.clone());
+        let side = usize::from(lane.columns());
+        let start = row - (row - rows.start) % side;
+        if start + side > rows.end
+            || !(lane.columns()..=MAX_LANES / lane.columns()).contains(&lanes)
+            || self.frame.count.is_some()
+        {
+            return None;
+        }
+        let mut all: Vec<(usize, Location)> =
+            (start..start + side).map(|row| (row, self.locate_row(slot, index, row, lanes))).collect();
+        all.sort_by_key(|(_, location)| location.first.constant);
+        let lowest = &all[0].1;
+        let is_in_line = (0..).zip(&all).all(|(at, (_, location))| {
+            location.scattered.is_empty()
+                && location.stride == lowest.stride
+                && location.first == lowest.first.clone().plus(at * elem.bytes() as i64)
+        });
+        let at = all.iter().position(|(own, _)| *own == row).filter(|_| is_in_line)?;
+        let access = self.access(elem, lowest);
+        let columns = self.b.op(Type::Vector(lane, lanes * lane.columns()), Op::Columns(access));
+        Some(self.b.op(Type::Vector(lane, lanes), Op::Part(columns, at as u16)))
+    }
+
+    pub fn load(&mut self, at: u32, index: &[ExprId], row: usize, lanes: u16) -> Reg {
+        let location = self.locate_row(at, index, row, lanes);
+        let slot = &self.kernel.slots[at as usize];
         let (elem, ty) = (slot.ty.elem, Type::Vector(stored_lane(slot.ty.elem), lanes));
         let is_even = location.scattered.is_empty()
             && (self.frame.active.is_none() || location.stride.as_const() == Some(0));
+        if is_even
+            && location.is_far()
+            && let Some(loaded) = self.column(at, index, row, lanes)
+        {
+            return ops::from_memory(&mut self.b, elem, loaded);
+        }
         let op = if is_even {
             let mut access = self.access(elem, &location);
             // A panel is padded to its width.
@@ -222,9 +266,8 @@ impl Context<'_> {
     }
 
     pub fn load_word(&mut self, slot: u32, index: &[ExprId], row: usize) -> Reg {
-        let index = self.subscripts(index, row);
         let (address, elem) = (
-            self.locate(slot, index, 1).first.address(&mut self.b),
+            self.locate_row(slot, index, row, 1).first.address(&mut self.b),
             self.kernel.slots[slot as usize].ty.elem,
         );
         let word = self.b.op(Type::Word, Op::LoadWord(ops::mem(elem), address));

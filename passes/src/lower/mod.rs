@@ -1,8 +1,8 @@
 //! Lowers a kernel to a loop nest over its tiles, and a strip for each stage.
 //!
 //! `cover`, `pass` and `vectors` lay out a stage's loops, `value` and `word` compute expressions in vectors
-//! and in general registers, `memory` addresses tensors, `reduce` and `rounds` run inner loops, and `ops`
-//! expands each operation.
+//! and in general registers, `memory` addresses tensors, `reduce`, `rounds` and `scan` run inner loops,
+//! and `ops` expands each operation.
 
 mod balance;
 mod context;
@@ -14,6 +14,7 @@ mod panels;
 mod pass;
 mod reduce;
 mod rounds;
+mod scan;
 mod value;
 mod vectors;
 mod word;

@@ -1,7 +1,7 @@
-//! What a stage does at one point of its box: a map's stores, a scan's walk, a scatter's update.
+//! What a stage does at one point of its box: a map's stores, or a scatter's update.
 
 use smallvec::SmallVec;
-use tegula_ir::expr::{Carried, ExprId, VarId};
+use tegula_ir::expr::{ExprId, VarId};
 use tegula_ir::graph::Layout;
 use tegula_ir::kernel::StageKind;
 use tegula_ir::scalar::BinOp;
@@ -13,6 +13,8 @@ use super::memory::{Location, stored_lane};
 use super::ops;
 
 pub const LINE: i64 = 64;
+/// The values that one store can take.
+const MOST_FIELDS: usize = 4;
 
 impl Context<'_> {
     /// Computes and stores the frame's rows and lanes.
@@ -49,7 +51,7 @@ impl Context<'_> {
         }
     }
 
-    fn store(&mut self, slot: u32, location: &Location, values: &[Reg], streaming: bool) {
+    pub fn store(&mut self, slot: u32, location: &Location, values: &[Reg], streaming: bool) {
         let slot = &self.kernel.slots[slot as usize];
         let mut access = self.access(slot.ty.elem, location);
         if self.frame.lanes == 1 {
@@ -69,7 +71,10 @@ impl Context<'_> {
             || stage.strategy.rows.is_some_and(|(axis, _)| axis + 1 == stage.extents.len());
         let mut interleaves =
             |slot: u32| self.own_location(slot, 0, &[]).stride.as_const() == Some(rows.len() as i64);
-        if is_last && (2..=4).contains(&rows.len()) && stage.results.iter().all(|&slot| interleaves(slot)) {
+        if is_last
+            && (2..=MOST_FIELDS).contains(&rows.len())
+            && stage.results.iter().all(|&slot| interleaves(slot))
+        {
             for (&e, &slot) in results.iter().zip(&stage.results) {
                 let values: Vec<Reg> = rows.clone().map(|row| self.spread(e, row, lanes)).collect();
                 let location = self.own_location(slot, 0, &[]);
@@ -77,73 +82,37 @@ impl Context<'_> {
             }
             return;
         }
-        for row in rows {
+        let is_transposed = is_last && stage.strategy.phases.is_none();
+        let rows: Vec<usize> = rows.collect();
+        for rows in rows.chunks(if is_transposed { MOST_FIELDS } else { 1 }) {
             for (&e, &slot) in results.iter().zip(&stage.results) {
-                let (value, location) = (self.spread(e, row, lanes), self.own_location(slot, row, &[]));
-                self.store(slot, &location, &[value], streaming);
+                let values: Vec<_> = rows.iter().map(|&row| (row, self.spread(e, row, lanes))).collect();
+                self.store_rows(slot, &values, streaming);
             }
         }
     }
 
-    fn scan(&mut self, axis: usize, reverse: bool, carried: &[Carried]) {
-        let (stage, range, lanes) = (self.stage, self.ranges[axis], self.frame.lanes);
-        let starts = |context: &mut Self| {
-            let start = |c: &Carried| {
-                let value = context.spread(c.init, 0, lanes);
-                context.b.convert(ops::lane(context.func.var_elem(c.var)), value)
-            };
-            carried.iter().map(start).collect()
-        };
-        if !stage.strategy.sweeps {
-            let first = starts(self);
-            self.looped(range, 1, first, |context, counter, state| {
-                context.bind_step(axis, reverse, counter);
-                context.scan_step(carried, &state)
-            });
-            return;
+    /// Stores the values of some rows. Those that are neighbours in memory go together, to be transposed.
+    pub fn store_rows(&mut self, slot: u32, values: &[(usize, Reg)], streaming: bool) {
+        let elem = self.kernel.slots[slot as usize].ty.elem;
+        for values in values.chunks(usize::from(ops::lane(elem).columns()).min(MOST_FIELDS)) {
+            let locations: Vec<_> =
+                values.iter().map(|(row, _)| self.own_location(slot, *row, &[])).collect();
+            let values: Vec<Reg> = values.iter().map(|(_, value)| *value).collect();
+            let follows =
+                |pair: &[Location]| pair[1].first == pair[0].first.clone().plus(elem.bytes() as i64);
+            if locations[0].is_far() && locations.windows(2).all(follows) {
+                self.store(slot, &locations[0], &values, false);
+            } else {
+                for (location, value) in locations.iter().zip(values) {
+                    self.store(slot, location, &[value], streaming);
+                }
+            }
         }
-        let Value::Index(counter) = self.var(VarId::axis(axis), 0).clone() else {
-            unreachable!("axes step evenly")
-        };
-        let number = counter.word(&mut self.b);
-        self.bind_step(axis, reverse, number);
-        let mut back = vec![0; axis + 1];
-        back[axis] = if reverse { 1 } else { -1 };
-        let before = |context: &mut Self| {
-            let read = |&slot: &u32| {
-                let location = context.own_location(slot, 0, &back);
-                context.load_written(slot, &location)
-            };
-            stage.results.iter().map(read).collect()
-        };
-        let state = self.either(number, before, starts);
-        self.scan_step(carried, &state);
-        self.bind(VarId::axis(axis), Value::Index(counter));
-    }
-
-    /// Puts the scanned axis where so many steps lead.
-    fn bind_step(&mut self, axis: usize, reverse: bool, steps: Reg) {
-        let steps = Linear::of(&self.b, steps);
-        let place =
-            if reverse { Linear::of(&self.b, self.ranges[axis].1).plus(-1).add(&steps, -1) } else { steps };
-        self.bind(VarId::axis(axis), Value::Index(place));
-    }
-
-    /// Stores the next carried values, and gives them.
-    fn scan_step(&mut self, carried: &[Carried], state: &[Reg]) -> Vec<Reg> {
-        carried.iter().zip(state).for_each(|(c, &value)| self.bind(c.var, Value::Vector(value)));
-        let mut next = Vec::new();
-        for ((c, &slot), &old) in carried.iter().zip(&self.stage.results).zip(state) {
-            let (value, location) =
-                (self.spread(c.next, 0, self.frame.lanes), self.own_location(slot, 0, &[]));
-            self.store(slot, &location, &[value], false);
-            next.push(self.b.convert(self.b.shape(old).0, value));
-        }
-        next
     }
 
     /// Loads from a slot that this strip also writes.
-    fn load_written(&mut self, slot: u32, location: &Location) -> Reg {
+    pub fn load_written(&mut self, slot: u32, location: &Location) -> Reg {
         let elem = self.kernel.slots[slot as usize].ty.elem;
         let access = self.access(elem, location);
         let loaded = self.b.pinned(Type::Vector(stored_lane(elem), self.frame.lanes), Op::Load(access));

@@ -1,17 +1,14 @@
 //! Brings a contraction to its plain form, a sum of products of two loads, however its factors were written.
 
-use cranelift_entity::EntityRef;
 use rustc_hash::FxHashMap;
-use tegula_ir::expr::{Expr, ExprId, Func, VarId};
+use tegula_ir::expr::{Expr, ExprId, Func};
 use tegula_ir::graph::{Graph, Node, Op, ValueId};
 use tegula_ir::scalar::{BinOp, Reducer};
-use tegula_ir::size::Size;
 
 use crate::analysis::{self, Facts, FreeVars};
 use crate::rewrite::{Import, Rewriter, copy_all, rewrite};
 
-/// A factor is stored if it takes so many instructions, and so many elements use each of its values.
-const COSTLY: u32 = 4;
+/// A map of this many times the elements that it reads is a broadcast.
 const OFTEN: f64 = 8.0;
 /// No product of more factors than this, and no map of more expressions, is taken apart.
 const MOST_FACTORS: usize = 8;
@@ -98,75 +95,4 @@ impl Broadcasts {
         }
         out.push(node);
     }
-}
-
-/// Stores the costly factors of a map's sums, where many elements would each compute them.
-pub fn store_costly(graph: &mut Graph, node: Node, out: &mut Vec<Node>) {
-    let func = analysis::func(&node);
-    if !matches!(node.op, Op::Map(_)) || !analysis::has_loops(func) {
-        return out.push(node);
-    }
-    let sides = func.iter().filter_map(|(_, expr)| match *expr {
-        Expr::Reduce { op: Reducer::Sum, term, .. } => match func[term] {
-            Expr::Fma(a, b, _) | Expr::Binary(BinOp::Mul, a, b) => Some([a, b]),
-            _ => None,
-        },
-        _ => None,
-    });
-    let mut tables = FxHashMap::default();
-    for e in sides.flatten().filter(|&e| !matches!(func[e], Expr::Load { .. })) {
-        if let Some((table, vars)) = tabulate(graph, &node, e) {
-            tables.insert(e, (table.outputs[0], vars));
-            out.push(table);
-        }
-    }
-    if tables.is_empty() {
-        return out.push(node);
-    }
-    out.push(rewrite(graph, &node, &|r, from, e| {
-        let (value, vars) = tables.get(&e)?;
-        let index: Vec<ExprId> = vars.iter().map(|var| from.vars[var]).collect();
-        Some(r.load(*value, None, &index))
-    }));
-}
-
-/// A map of `e` over the variables that it uses, and those, if it is worth having.
-fn tabulate(graph: &mut Graph, node: &Node, e: ExprId) -> Option<(Node, Vec<VarId>)> {
-    let (func, extents) = (analysis::func(node), analysis::extents(graph, node).to_vec());
-    let (free, plain, inside) = (FreeVars::of(func), analysis::index_like(func), func.reachable([e]));
-    let own = || func.iter().filter(|(part, _)| inside[part.index()] && !plain[part.index()]);
-    let others: Vec<Size> = (0..extents.len())
-        .filter(|&axis| !free.has_axis(e, axis))
-        .map(|axis| extents[axis].clone())
-        .collect();
-    if own().map(|(part, _)| analysis::op_cost(func, part)).sum::<u32>() < COSTLY
-        || matches!(func[e], Expr::Cast(_, inner) if matches!(func[inner], Expr::Load { .. }))
-        || analysis::volume(&graph.dims, &others) < OFTEN
-        || free.get(e).len() > 8
-    {
-        return None;
-    }
-    let mut bounds = analysis::bounds(&graph.dims, func, &extents);
-    let mut shape = Vec::new();
-    for &var in free.get(e) {
-        let (counter, _) =
-            func.iter().find(|(part, expr)| **expr == Expr::Var(var) && plain[part.index()])?;
-        let range = bounds.interval(func, &mut graph.dims, counter);
-        if graph.dims.lower(&range.lo) < 0 || graph.dims.upper(&range.hi) >= 1 << 30 {
-            return None;
-        }
-        shape.push(graph.dims.at_least_zero(&(range.hi + 1)));
-    }
-    let largest = analysis::loads_in(func, e)
-        .map(|load| analysis::elements(graph, node.inputs[load.1]))
-        .fold(0.0, f64::max);
-    if analysis::volume(&graph.dims, &shape) > largest {
-        return None;
-    }
-    let mut r = Rewriter::new(graph, &shape, 0);
-    r.reprove = true;
-    let from = &mut Import::new(node, &[], &copy_all);
-    from.vars.extend(free.get(e).iter().copied().zip(r.axes()));
-    let element = r.copy(from, e);
-    Some((r.finish_part(&[element], node), free.get(e).to_vec()))
 }

@@ -14,6 +14,7 @@ mod scatter;
 mod separate;
 mod share;
 mod split;
+mod tabulate;
 mod unbounded;
 
 use tegula_ir::attrs::Side;
@@ -33,10 +34,11 @@ pub fn general(graph: &mut Graph, isa: Isa) {
     canonical::canonicalise(graph, isa);
     share::drop_unused(graph);
     unbounded::bound(graph);
+    reorder::reorder(graph);
     expand(graph, &mut cut::cut_long);
     let mut broadcasts = factors::Broadcasts::default();
     expand(graph, &mut |graph, node, out| broadcasts.inline(graph, node, out));
-    expand(graph, &mut factors::store_costly);
+    expand(graph, &mut tabulate::tabulate);
     share::drop_unused(graph);
 }
 

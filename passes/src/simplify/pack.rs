@@ -1,8 +1,9 @@
 //! Recognises contractions, and copies the operand that their lanes run along into panels.
 //!
-//! A contraction is any reduction in which a load is the same for many elements of the result. A panel
-//! holds what one register tile reads, in the order in which it reads it. Fusion then makes the copy
-//! a stage of the contraction's tile, unless it is of weights and so is made once.
+//! A contraction is any reduction in which a load is the same for many elements of the result, or for
+//! many rounds of a reduction around it. A panel holds what one register tile reads, in the order in which
+//! it reads it. Fusion then makes the copy a stage of the contraction's tile, unless it is of weights and so
+//! is made once.
 
 use cranelift_entity::EntityRef;
 use rustc_hash::FxHashMap;
@@ -21,6 +22,8 @@ const FEWEST_USES: f64 = 12.0;
 /// The width of the panels of an operand that is broadcast.
 const NARROW: u16 = 4;
 const FEWEST_TERMS: f64 = 8.0;
+/// A load in an outer reduction may go lane by lane if one in an inner one is made so many times as often.
+const SELDOM: f64 = 16.0;
 
 /// A load that could read panels.
 struct Operand {
@@ -42,8 +45,10 @@ pub fn pack(graph: &mut Graph, node: Node, isa: Isa, fixed: &Fixed, out: &mut Ve
     // Lanes go along the result's last axis if that fills them, so that its stores are dense.
     let fills = |axis: usize| graph.dims.upper(&extents[axis]).min(lanes);
     // Any other load along that axis must be dense as it is. A batch's axis is in both factors.
+    let heaviest = analysis::loads(func).map(|load| facts.weight(load.0)).fold(1.0, f64::max);
+    let counts = |load: ExprId| facts.weight(load) > (heaviest / SELDOM).max(1.0);
     let is_dense = |&axis: &usize| {
-        analysis::loads(func).filter(|load| facts.weight(load.0) > 1.0).all(|(load, .., index)| {
+        analysis::loads(func).filter(|load| counts(load.0)).all(|(load, .., index)| {
             operands.iter().any(|operand| (operand.load, operand.axis) == (load, axis))
                 || index.iter().rev().skip(1).all(|&e| !facts.free.has_axis(e, axis))
         })
@@ -66,7 +71,14 @@ pub fn pack(graph: &mut Graph, node: Node, isa: Isa, fixed: &Fixed, out: &mut Ve
         operands.into_iter().partition(|operand| operand.axis == axis);
     let shared = (0..extents.len()).filter(|&row| operands.iter().any(|o| !facts.free.has_axis(o.load, row)));
     let rows = shared.map(|row| graph.dims.upper(&extents[row])).max_by_key(|&rows| rows.min(8)).unwrap_or(1);
-    let width = register_tile(isa, func.elem(operands[0].load), graph.dims.upper(&extents[axis]), rows).1;
+    let mut width = register_tile(isa, func.elem(operands[0].load), graph.dims.upper(&extents[axis]), rows).1;
+    let is_factor = |load: ExprId| {
+        func.iter().any(|(_, expr)| matches!(*expr, Expr::Fma(a, b, _) if a == load || b == load))
+    };
+    if !operands.iter().all(|operand| is_factor(operand.load)) {
+        // Each accumulator needs a second register, for its term.
+        width = width.min(lanes as u16 * isa.vector_registers() as u16 / 4);
+    }
 
     broadcast.retain(|operand| {
         width > NARROW
@@ -113,7 +125,9 @@ fn operands(graph: &Graph, node: &Node, facts: &Facts, fixed: &Fixed) -> Vec<Ope
             continue;
         }
         let others = (0..extents.len()).filter(|&axis| !facts.free.has_axis(load, axis));
-        let uses: f64 = others.map(|axis| graph.dims.upper(&extents[axis]) as f64).product();
+        let elements: f64 = others.map(|axis| graph.dims.upper(&extents[axis]) as f64).product();
+        let own_rounds: f64 = facts.free.get(load).iter().map(|var| facts.rounds[var.index()]).product();
+        let uses = elements * (facts.weight(load) / own_rounds).max(1.0);
         let reads = analysis::volume(&graph.dims, extents) * facts.weight(load);
         let size = analysis::elements(graph, value);
         if if fixed.has(graph, value) {

@@ -12,7 +12,8 @@ use tegula_ir::scalar::Reducer;
 use crate::analysis::{self, FreeVars};
 use crate::rewrite::{Import, Rewriter, rewrite};
 
-/// An axis shorter than this is a poor one for lanes, so it moves only if both sides ask for that.
+/// An axis shorter than this is a poor one for lanes, so it moves last only if both sides ask for that, and
+/// first if neither minds.
 const SHORT: i64 = 16;
 const MOST_AXES: usize = 8;
 
@@ -147,8 +148,8 @@ fn orders(graph: &Graph) -> FxHashMap<ValueId, Vec<usize>> {
             }
         }
     }
-    let chosen = maps.iter().zip(wishes).map(|(node, wishes)| (node.outputs[0], wishes));
-    chosen.filter_map(|(value, wishes)| Some((value, order(graph, value, wishes)?))).collect()
+    let chosen = |(node, wishes): (&&Node, _)| Some((node.outputs[0], order(graph, node, wishes)?));
+    maps.iter().zip(wishes).filter_map(chosen).collect()
 }
 
 /// Each tensor of several axes that a map loads, with what its subscripts follow.
@@ -175,9 +176,9 @@ fn loads(graph: &Graph, node: &Node) -> Vec<(ValueId, Vec<Follows>)> {
     wide().map(|(_, arg, _, index)| (node.inputs[arg], index.iter().map(follows).collect())).collect()
 }
 
-/// The order that a value should have, if that has another last axis.
-fn order(graph: &Graph, value: ValueId, wishes: Wishes) -> Option<Vec<usize>> {
-    let value = &graph.values[value];
+/// The order that a map should have, if that has another last axis.
+fn order(graph: &Graph, node: &Node, wishes: Wishes) -> Option<Vec<usize>> {
+    let (value, has_loops) = (&graph.values[node.outputs[0]], analysis::has_loops(analysis::func(node)));
     let is_short =
         |axis: usize| value.unbounded >> axis & 1 == 0 && graph.dims.upper(&value.ty.shape[axis]) < SHORT;
     let Wishes { sources, readers, searches } = wishes;
@@ -185,6 +186,7 @@ fn order(graph: &Graph, value: ValueId, wishes: Wishes) -> Option<Vec<usize>> {
     {
         [(true, _), _] | [_, (true, _)] => false,
         [(_, true), (_, true)] => true,
+        [(_, false), (_, false)] if is_short(b) && !is_short(a) && !has_loops => true,
         _ if is_short(a) || is_short(b) => false,
         [(_, true), _] | [_, (_, true)] => true,
         _ => searches.has(b, a) && !searches.has(a, b),

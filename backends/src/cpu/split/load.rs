@@ -298,7 +298,7 @@ impl Splitter<'_> {
         if padding == 0 { vector } else { self.shift(Shift::Right, &vector, 8 * padding as u8) }
     }
 
-    fn join_blocks(&mut self, mut blocks: Registers) -> Value {
+    pub(super) fn join_blocks(&mut self, mut blocks: Registers) -> Value {
         blocks.resize(blocks.len().next_power_of_two(), blocks[0]);
         self.regroup(Shape::raw(BLOCK), &blocks, Shape::raw(BLOCK * blocks.len() as u32).lanes)[0]
     }

@@ -6,6 +6,7 @@ mod convert;
 mod load;
 mod narrow;
 mod store;
+mod transpose;
 
 use cranelift_entity::SecondaryMap;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -234,6 +235,7 @@ impl<'a> Splitter<'a> {
             }
             Op::Part(a, number) => self.part(&self.vector(a), u32::from(number) * lanes, lanes),
             Op::Load(access) => self.load(&access, lane, lanes),
+            Op::Columns(access) => self.load_columns(&access, lane, lanes),
             Op::Gather { mem, base, index } => self.gather(mem, self.scalar(base), &self.vector(index), lane),
             Op::Unary(op, a) => self.unary(op, &self.vector(a)),
             Op::Binary(op, a, b) => self.binary(op, &self.vector(a), &self.vector(b)),

@@ -1,6 +1,5 @@
 //! Stores: narrowed to their elements, interleaved, and then written.
 
-use smallvec::smallvec;
 use tegula_ir::strip::{Access, Store, Stride, WordOp};
 use tegula_ir::target::Isa;
 
@@ -35,6 +34,10 @@ impl Splitter<'_> {
         let fields: Vec<Packed> = store.values.iter().map(pack).collect();
 
         if access.stride != Stride::Const(fields.len() as i32) || lanes == 1 {
+            if fields.len() as u32 * unit == BLOCK && width >= BLOCK && wanted == lanes && count.is_none() {
+                let fields: Vec<&[Value]> = fields.iter().map(|field| &field.registers[..]).collect();
+                return self.store_columns(access, &fields, width);
+            }
             return self.store_apart(access, &fields, count);
         }
         let packed = self.interleave(&fields, unit);
@@ -167,38 +170,25 @@ impl Splitter<'_> {
 
     /// Interleaves the n-th blocks of the sources into the n-th blocks of as many results.
     fn interleave_blocks(&mut self, sources: &[Value], width: u32, unit: u32) -> Registers {
-        let mut zip = |a, b| [false, true].map(|high| self.out.zip(width, unit, high, a, b));
-        match *sources {
-            [a, b] => Registers::from_slice(&zip(a, b)),
-            [a, b, c, d] => {
-                let (even, odd) = (zip(a, c), zip(b, d));
-                let (low, high) = (zip(even[0], odd[0]), zip(even[1], odd[1]));
-                smallvec![low[0], low[1], high[0], high[1]]
-            }
-            _ => {
-                // A source's elements all end at different positions of their blocks, so one shuffle
-                // of each serves the three results, which differ only in how they blend them.
-                let lanes = BLOCK / unit;
-                let arranged = [0, 1, 2].map(|field| {
-                    let mut pattern = [0; BLOCK as usize];
-                    for byte in 0..BLOCK {
-                        pattern[((byte / unit * 3 + field) % lanes * unit + byte % unit) as usize] =
-                            byte as u8;
-                    }
-                    self.out.shuffle(sources[field as usize], &pattern.repeat((width / BLOCK) as usize))
-                });
-                let blend = |result: u32| {
-                    [1, 2].into_iter().fold(arranged[0], |merged, field| {
-                        let taken = |byte: u32| (result * lanes + byte % BLOCK / unit) % 3 == field;
-                        self.out.blend(
-                            merged,
-                            arranged[field as usize],
-                            &(0..width).map(taken).collect::<Vec<_>>(),
-                        )
-                    })
-                };
-                (0..3).map(blend).collect()
-            }
+        if sources.len().is_power_of_two() {
+            return self.zip_all(sources, width, unit);
         }
+        // A source's elements all end at different positions of their blocks, so one shuffle
+        // of each serves the three results, which differ only in how they blend them.
+        let lanes = BLOCK / unit;
+        let arranged = [0, 1, 2].map(|field| {
+            let mut pattern = [0; BLOCK as usize];
+            for byte in 0..BLOCK {
+                pattern[((byte / unit * 3 + field) % lanes * unit + byte % unit) as usize] = byte as u8;
+            }
+            self.out.shuffle(sources[field as usize], &pattern.repeat((width / BLOCK) as usize))
+        });
+        let blend = |result: u32| {
+            [1, 2].into_iter().fold(arranged[0], |merged, field| {
+                let taken = |byte: u32| (result * lanes + byte % BLOCK / unit) % 3 == field;
+                self.out.blend(merged, arranged[field as usize], &(0..width).map(taken).collect::<Vec<_>>())
+            })
+        };
+        (0..3).map(blend).collect()
     }
 }

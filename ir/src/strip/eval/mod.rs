@@ -233,6 +233,14 @@ impl Machine<'_> {
                 }
                 cells
             }
+            Op::Columns(ref access) => {
+                let rows: Vec<i64> = frame.addresses(access, count / usize::from(lane.columns()))?.collect();
+                let offsets = (0..lane.columns()).map(|at| i64::from(at) * i64::from(access.mem.bytes()));
+                let addresses =
+                    offsets.flat_map(|offset| rows.iter().map(move |row| row.wrapping_add(offset)));
+                let load = |address| Ok(self.memory.load(access.mem, address)?.fit(lane));
+                addresses.map(load).collect::<Result<_>>()?
+            }
             Op::Gather { mem, base, index } => {
                 let base = frame.word(base)?;
                 let load = |index: &Cell| {

@@ -2,14 +2,14 @@
 
 use cranelift_entity::EntityRef;
 use rustc_hash::FxHashMap;
-use tegula_ir::expr::{Expr, ExprId};
+use tegula_ir::expr::{Expr, ExprId, VarId};
 use tegula_ir::graph::{Layout, Op, ValueId};
 use tegula_ir::kernel::Strategy;
-use tegula_ir::scalar::Elem;
+use tegula_ir::scalar::{BinOp, Elem};
 use tegula_ir::target::Isa;
 
 use super::{LATENCY, STENCIL_ROWS, Stage};
-use crate::analysis::{self, Lanes};
+use crate::analysis::{self, Affine, Lanes};
 
 /// A panel of at most this size stays in the first cache while all the rows of a tile pass it.
 const PANEL_BYTES: f64 = 16384.0;
@@ -187,21 +187,34 @@ impl Stage<'_> {
         rows.max_by(|&a, &b| saved(a).total_cmp(&saved(b))).filter(|_| matches!(self.node.op, Op::Map(_)))
     }
 
+    /// How far a subscript moves from one place on an axis to the next, away from where it is clamped.
+    fn step(&self, mut e: ExprId, axis: usize) -> i64 {
+        while let Expr::Binary(BinOp::Min | BinOp::Max, a, b) = self.func[e] {
+            e = if self.facts.free.has_axis(a, axis) { a } else { b };
+        }
+        let own = Affine::of(self.func, e).take(|term, _| self.func[term] == Expr::Var(VarId::axis(axis)));
+        own.terms.first().map_or(1, |term| term.1.abs())
+    }
+
     /// The axis along which neighbouring elements have most loads in common.
     fn stencil_rows(&self, view: &Lanes, live: &[bool], vector: usize) -> Option<usize> {
         let free = &self.facts.free;
         let saved = |row: usize| {
-            let mut columns: FxHashMap<_, usize> = FxHashMap::default();
+            // The loads of each column, and the step down it from one row to the next.
+            let mut columns: FxHashMap<_, (i64, i64)> = FxHashMap::default();
             for (e, arg, _, index) in analysis::loads(self.func) {
-                if live[e.index()] && view.varies(free, e) && free.has_axis(e, row) {
-                    let others: Vec<ExprId> =
-                        index.iter().copied().filter(|&e| !free.has_axis(e, row)).collect();
-                    *columns.entry((arg, others)).or_default() += 1;
+                let (down, others): (Vec<ExprId>, Vec<ExprId>) =
+                    index.iter().partition(|&&e| free.has_axis(e, row));
+                if let Some(&down) = down.first().filter(|down| self.plain[down.index()])
+                    && live[e.index()]
+                    && view.varies(free, e)
+                {
+                    columns.entry((arg, others)).or_insert((0, self.step(down, row))).0 += 1;
                 }
             }
             // Wider windows than this do not fit in registers from one row to the next.
-            columns.values().map(|count| count - 1).sum::<usize>()
-                * usize::from(columns.values().all(|&count| count <= 9))
+            columns.values().map(|(count, step)| (count - step).max(0)).sum::<i64>()
+                * i64::from(columns.values().all(|&(count, _)| count <= 9))
         };
         let is_simple =
             matches!(self.node.op, Op::Map(_)) && !analysis::has_loops(self.func) && self.func.len() <= 400;

@@ -6,7 +6,11 @@ use tegula_ir::graph::{Layout, Op};
 use tegula_ir::kernel::Strategy;
 
 use super::{LATENCY, PER_CYCLE, Profile, SHORT, Spread, Stage};
-use crate::analysis::{self, Lanes};
+use crate::analysis::{self, Affine, Lanes};
+
+/// What a load and a store whose lanes lie far apart cost when they are transposed, as shares of going lane
+/// by lane. Each lane is still a stream of its own through the caches.
+const TRANSPOSED: [f64; 2] = [0.6, 0.8];
 
 impl Stage<'_> {
     /// Nothing, if the spread is flat and the later axes do not allow that.
@@ -55,6 +59,15 @@ impl Stage<'_> {
         let shares =
             rows.filter(|_| !product).map(|(row, _)| analysis::row_shares(func, &facts.free, row, unrolled));
         let cases = self.cases().filter(|&cases| rows.is_some_and(|(row, _)| row == cases));
+        let unrolled_axis = match &self.node.op {
+            Op::Scan(scan) => Some(scan.axis).filter(|&scanned| scanned + 1 == rank),
+            _ => rows.filter(|rows| rows.1 >= 8).map(|rows| rows.0),
+        };
+        let transposes = unrolled_axis.is_some_and(|row| {
+            analysis::loads(func).all(|(e, .., index)| {
+                !live[e.index()] || !view.varies(&facts.free, e) || self.is_dense_along(index, row)
+            })
+        });
         let mut sums = 0.0;
         let (mut arithmetic, mut memory) = (0.0, 0.0);
         for (e, expr) in func.iter().filter(|(e, _)| live[e.index()]) {
@@ -62,6 +75,12 @@ impl Stage<'_> {
             let repeated =
                 if rows.is_some_and(|(row, _)| !facts.free.has_axis(e, row)) { unrolled } else { 1.0 };
             let share = match (varies, facts.weight(e) > 1.0) {
+                // With one vector to a row, what uses no other axis leaves every loop.
+                (true, false)
+                    if length == lanes && facts.free.get(e).iter().all(|var| vars.contains(var)) =>
+                {
+                    1.0 / self.extents[..axis].iter().map(|&extent| extent.max(1) as f64).product::<f64>()
+                }
                 (true, _) => {
                     facts.weight(e) / repeated * shares.as_ref().map_or(1.0, |shares| shares[e.index()])
                 }
@@ -76,7 +95,9 @@ impl Stage<'_> {
                         _ if flat && varies => Some(1),
                         stride => stride,
                     };
-                    memory += share * self.width(e) * self.access_cost(stride);
+                    let is_column = transposes && stride.is_some_and(|stride| stride.abs() > 4);
+                    let cost = self.access_cost(stride) * if is_column { TRANSPOSED[0] } else { 1.0 };
+                    memory += share * self.width(e) * cost;
                     let is_spread = stride.is_some_and(|stride| stride.abs() > 16);
                     if product && self.is_prepared(input) && varies {
                         profile.streamed =
@@ -107,7 +128,11 @@ impl Stage<'_> {
         } else {
             inner
         };
-        memory += self.node.outputs.len() as f64 * self.access_cost(Some(stride));
+        for &output in &self.node.outputs {
+            let is_wide = self.graph.values[output].ty.elem.bytes() >= 4;
+            let is_column = transposes && stride > 4 && unrolled_axis == Some(rank - 1) && is_wide;
+            memory += self.access_cost(Some(stride)) * if is_column { TRANSPOSED[1] } else { 1.0 };
+        }
         let busy =
             if product { arithmetic.max(memory) / 2.0 } else { (arithmetic + 0.6 * memory) / PER_CYCLE };
         let cycles = busy.max((self.chain() + LATENCY * sums) / (unrolled * vectors));
@@ -116,6 +141,15 @@ impl Stage<'_> {
         let edges = (view.conditions.len() as f64 / self.extents[axis] as f64).min(1.0);
         profile.cycles = cycles / used + cycles * edges + 6.0 / length as f64 / unrolled;
         Some(profile)
+    }
+
+    /// Whether neighbours on an axis read neighbours in memory.
+    fn is_dense_along(&self, index: &[ExprId], axis: usize) -> bool {
+        let Some((&last, leading)) = index.split_last() else { return false };
+        let uses = |e: ExprId| self.facts.free.has_axis(e, axis);
+        let own = Affine::of(self.func, last).take(|term, _| uses(term));
+        matches!(own.terms[..], [(term, 1 | -1)] if matches!(self.func[term], Expr::Var(_)))
+            && !leading.iter().any(|&e| uses(e))
     }
 
     /// The registers that `e` takes for each one of the widest values.
