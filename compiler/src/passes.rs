@@ -7,6 +7,7 @@ use tegula_backends::{assemble, cpu, wgsl};
 use tegula_ir::graph::Graph;
 use tegula_ir::kernel::{Kernel, Kernels};
 use tegula_ir::machine::{Device, Machine};
+use tegula_ir::rewrite::TooLong;
 use tegula_ir::schedule::Schedule;
 use tegula_ir::strip;
 use tegula_ir::target::Isa;
@@ -69,7 +70,10 @@ pub(crate) fn within_memory(graph: Graph, machine: Machine, isa: Isa, options: &
 
 /// Plans once, and again without a GPU if that has one.
 fn with_fallback(mut graph: Graph, machine: Machine, isa: Isa, options: &Options) -> Result<Planned> {
-    simplify::general(&mut graph, isa);
+    if let Err(TooLong(span)) = simplify::general(&mut graph, isa) {
+        let list = vec![Diagnostic::error(span, TooLong::MESSAGE).hint(TooLong::HINT)];
+        return Err(Error::program(Diagnostics { sources: graph.sources, list }));
+    }
     let spare = machine.devices.values().any(Device::is_gpu).then(|| graph.clone());
     let has_sides = schedule::choose_sides(&mut graph, &machine, isa, options);
     let outcome = run_passes(graph, machine.clone(), isa, options);

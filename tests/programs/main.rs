@@ -9,6 +9,7 @@ mod gpu;
 mod gradients;
 mod graphs;
 mod guarded;
+mod nests;
 mod paths;
 mod pitfalls;
 mod random;

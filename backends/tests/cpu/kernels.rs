@@ -58,7 +58,7 @@ fn cases(path: &Path, isa: Isa) -> Vec<Case> {
     let dims = program.dims().into_iter().map(|dim| dim.name).zip(sizes.iter().copied().cycle()).collect();
     let (mut graph, _) =
         program.elaborate(&Options { dims, ..Options::default() }).unwrap_or_else(|errors| fail(errors));
-    simplify::general(&mut graph, isa);
+    simplify::general(&mut graph, isa).unwrap();
     simplify::for_cpu(&mut graph, isa);
     let scheduled =
         schedule::schedule(&mut graph, &Machine::with_cpu("test", 2), isa, &Default::default()).unwrap();

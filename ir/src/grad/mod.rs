@@ -30,7 +30,7 @@ use crate::attrs::{Attrs, Sweep};
 use crate::bounds::Limits;
 use crate::expr::{Expr, ExprId, Func};
 use crate::graph::{Body, Graph, Node, Op, Span, ValueId};
-use crate::rewrite::{deep, rewrite};
+use crate::rewrite::{TooLong, deep, rewrite};
 pub use activity::Activity;
 
 /// A `grad`.
@@ -52,6 +52,7 @@ pub enum Obstacle {
     /// A loop in the expressions of this definition.
     Loop(Span),
     Extern(Arc<str>, Span),
+    TooLong(TooLong),
 }
 
 /// Gives the nodes that compute the gradients, to follow the last of `bodies`, and their values.
@@ -64,7 +65,7 @@ pub fn differentiate(
     bodies: &mut [Vec<Node>],
     request: &Request,
 ) -> Result<(Vec<Node>, Vec<ValueId>), Obstacle> {
-    let active = prepare::prepare(graph, bodies, request);
+    let active = prepare::prepare(graph, bodies, request).map_err(Obstacle::TooLong)?;
     let attrs = Attrs { sweep: Sweep::Backward, ..request.attrs.clone() };
     sweep::Backward::new(graph, active, request, attrs).run(bodies)
 }

@@ -11,7 +11,7 @@ use crate::analysis::{self, Affine, FreeVars};
 use crate::expr::{Carried, Expr, ExprId, VarId};
 use crate::graph::{Graph, Node, Op, ValueId};
 use crate::kernel::StageKind;
-use crate::rewrite::{Boxes, Import, Rewriter, copy_all, deep, rewrite};
+use crate::rewrite::{Boxes, Import, Rewriter, TooLong, copy_all, deep, rewrite};
 use crate::scalar::{BinOp, Scalar};
 use crate::size::Size;
 
@@ -19,12 +19,12 @@ use crate::size::Size;
 const OFTEN: f64 = 8.0;
 
 /// Gives the activity of the nodes as it leaves them.
-pub fn prepare(graph: &mut Graph, bodies: &mut [Vec<Node>], request: &Request) -> Activity {
+pub fn prepare(graph: &mut Graph, bodies: &mut [Vec<Node>], request: &Request) -> Result<Activity, TooLong> {
     let activity = |graph: &Graph, bodies: &[Vec<Node>]| {
         Activity::of(graph, bodies.iter().flatten(), request.with_respect_to)
     };
     let mut active = activity(graph, bodies);
-    if bound(graph, bodies, passed(bodies, &active, request.loss)) {
+    if bound(graph, bodies, passed(bodies, &active, request.loss))? {
         active = activity(graph, bodies);
     }
     let passed = passed(bodies, &active, request.loss);
@@ -35,7 +35,7 @@ pub fn prepare(graph: &mut Graph, bodies: &mut [Vec<Node>], request: &Request) -
         }
         false => out.push(node),
     });
-    activity(graph, bodies)
+    Ok(activity(graph, bodies))
 }
 
 /// Visits nodes from last to first, each before those in its branches.
@@ -80,7 +80,11 @@ fn passed(bodies: &[Vec<Node>], active: &Activity, loss: ValueId) -> FxHashSet<V
 
 /// Has the `passed` nodes read bounded copies of unbounded values, which later statements may still read
 /// anywhere. False if they read none.
-fn bound(graph: &mut Graph, bodies: &mut [Vec<Node>], mut passed: FxHashSet<ValueId>) -> bool {
+fn bound(
+    graph: &mut Graph,
+    bodies: &mut [Vec<Node>],
+    mut passed: FxHashSet<ValueId>,
+) -> Result<bool, TooLong> {
     let mut read = FxHashSet::default();
     for nodes in bodies.iter().rev() {
         backwards(nodes, &mut |node| {
@@ -90,7 +94,7 @@ fn bound(graph: &mut Graph, bodies: &mut [Vec<Node>], mut passed: FxHashSet<Valu
         });
     }
     if read.is_empty() {
-        return false;
+        return Ok(false);
     }
     let mut copies = FxHashMap::default();
     expand(bodies, &mut |mut node, out| {
@@ -116,7 +120,7 @@ fn bound(graph: &mut Graph, bodies: &mut [Vec<Node>], mut passed: FxHashSet<Valu
     expand(bodies, &mut |node, out| {
         out.extend(if is_passed(&node) { boxes.apply(graph, node) } else { Some(node) })
     });
-    true
+    boxes.finish().map(|()| true)
 }
 
 /// The scan that a map is, if each element loops over the steps up to its own. A scan with an unbounded

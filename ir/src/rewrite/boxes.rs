@@ -1,5 +1,7 @@
 //! Gives each unbounded map the box that its readers need, or inlines it where that box is too large.
 
+use std::cell::{Cell, RefCell};
+
 use cranelift_entity::EntityRef;
 use rustc_hash::FxHashMap;
 
@@ -7,13 +9,25 @@ use super::{Import, Rewriter};
 use crate::analysis::{self, FreeVars};
 use crate::bounds::{Bounds, Interval};
 use crate::expr::ExprId;
-use crate::graph::{Graph, Node, ValueId};
-use crate::scalar::BinOp;
+use crate::graph::{Graph, Node, Span, ValueId};
+use crate::scalar::{BinOp, Scalar};
 use crate::size::Size;
 
 const LONGEST_AXIS: i64 = 1 << 30;
 /// A box is stored unless it is this many times larger than what is read of it.
 const MOST_WASTE: f64 = 4.0;
+/// The language's limit on operations.
+const MOST_INLINED: usize = 16_000_000;
+
+/// The definition at which inlining passed the limit on operations.
+#[derive(Clone, Copy, Debug)]
+pub struct TooLong(pub Span);
+
+impl TooLong {
+    pub const MESSAGE: &str =
+        "the unbounded tensors that this reads expand to too many operations: the limit is 16,000,000";
+    pub const HINT: &str = "they are computed afresh for each subscript with no known range; `clamp` the subscript, so that they are stored";
+}
 
 /// What is read of an unbounded map.
 #[derive(Clone)]
@@ -22,7 +36,8 @@ struct Demand {
     reads: f64,
 }
 
-/// Takes each map, scan and scatter twice: last to first to `infer`, and then to `apply`.
+/// Takes each map, scan and scatter twice: last to first to `infer`, and then to `apply`. What
+/// that gives is right only if `finish` succeeds.
 #[derive(Default)]
 pub struct Boxes {
     demands: FxHashMap<ValueId, Demand>,
@@ -30,7 +45,10 @@ pub struct Boxes {
     origins: FxHashMap<ValueId, Vec<Size>>,
     inlined: FxHashMap<ValueId, Node>,
     /// The inlined reads of the function being rewritten.
-    reads: std::cell::RefCell<FxHashMap<(ValueId, Vec<ExprId>), ExprId>>,
+    reads: RefCell<FxHashMap<(ValueId, Vec<ExprId>), ExprId>>,
+    /// The operations that have been inlined, and where they became too many.
+    operations: Cell<usize>,
+    too_long: Cell<Option<TooLong>>,
 }
 
 impl Boxes {
@@ -101,6 +119,10 @@ impl Boxes {
         })
     }
 
+    pub fn finish(self) -> Result<(), TooLong> {
+        self.too_long.get().map_or(Ok(()), Err)
+    }
+
     /// `node`, with its own box and those that it reads starting at 0.
     fn shift(&self, graph: &mut Graph, node: &Node) -> Node {
         let mut r = Rewriter::like(graph, node);
@@ -114,6 +136,9 @@ impl Boxes {
         }
         self.reads.borrow_mut().clear();
         let kind = r.copy_node(node, &axes, &|r, from, e| self.read(r, from, e));
+        if self.operations.get() > MOST_INLINED {
+            self.too_long.set(self.too_long.get().or(Some(TooLong(node.span))));
+        }
         r.finish(kind, node.outputs.clone(), node)
     }
 
@@ -123,6 +148,10 @@ impl Boxes {
             let key = (value, r.copy_each(from, index).to_vec());
             if let Some(&known) = self.reads.borrow().get(&key) {
                 return Some(known);
+            }
+            self.operations.set(self.operations.get() + analysis::func(node).len());
+            if self.operations.get() > MOST_INLINED {
+                return Some(r.constant(Scalar::zero(from.func.elem(e))));
             }
             let result =
                 analysis::kind(node).roots()[node.outputs.iter().position(|&output| output == value)?];

@@ -14,7 +14,7 @@ use crate::expr::{Binder, Expr, ExprId, FuncBuilder, Subscripts};
 use crate::graph::{Graph, Node, Source, ValueId};
 use crate::scalar::{BinOp, Elem, Mode, Scalar};
 use crate::size::Size;
-pub use boxes::Boxes;
+pub use boxes::{Boxes, TooLong};
 pub use copy::{Import, Rule, copy_all, rewrite};
 pub use finish::compact;
 pub use modes::is_empty_with;

@@ -10,6 +10,7 @@ use tegula_ir::bounds::Limits;
 use tegula_ir::expr::Expr;
 use tegula_ir::grad::{self, Activity, Obstacle, Request};
 use tegula_ir::graph::{Node, Op, Span, ValueId};
+use tegula_ir::rewrite::TooLong;
 use tegula_ir::scalar::Elem;
 
 use super::builder::{Builder, Info, Stored};
@@ -200,6 +201,9 @@ impl Elaborator<'_> {
     fn obstructed<T>(&mut self, obstacle: Obstacle, span: Span) -> Fallible<T> {
         let unroll = "write it with `for` or as a scan, or keep the gradient out of it with `stop_grad`";
         let (what, place, label, hint) = match obstacle {
+            Obstacle::TooLong(TooLong(place)) => {
+                return self.give_up(Diagnostic::error(place, TooLong::MESSAGE).hint(TooLong::HINT));
+            }
             Obstacle::Repeat(place) => ("a `repeat`".into(), place, "the loss depends on this loop", unroll),
             Obstacle::Loop(place) => {
                 ("a `repeat`".into(), place, "the loss depends on a loop in this", unroll)

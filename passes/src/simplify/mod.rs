@@ -23,23 +23,25 @@ use tegula_ir::machine::Machine;
 use tegula_ir::target::Isa;
 
 use crate::analysis::gpu::Gpu;
+use crate::rewrite::TooLong;
 pub(crate) use share::drop_unused;
 
 /// Rewrites `graph` to an equal one with no unbounded value and no dead node.
-pub fn general(graph: &mut Graph, isa: Isa) {
+pub fn general(graph: &mut Graph, isa: Isa) -> Result<(), TooLong> {
     expand(graph, &mut cut::cut_long);
     reorder::reorder(graph);
     expand(graph, &mut separate::separate_windows);
     expand(graph, &mut factors::hoist);
     canonical::canonicalise(graph, isa);
     share::drop_unused(graph);
-    unbounded::bound(graph);
+    unbounded::bound(graph)?;
     reorder::reorder(graph);
     expand(graph, &mut cut::cut_long);
     let mut broadcasts = factors::Broadcasts::default();
     expand(graph, &mut |graph, node, out| broadcasts.inline(graph, node, out));
     expand(graph, &mut tabulate::tabulate);
     share::drop_unused(graph);
+    Ok(())
 }
 
 /// Rewrites the nodes that are meant for a GPU, and gives those that it cannot run back to the CPU.

@@ -2,9 +2,9 @@
 
 use tegula_ir::graph::Graph;
 
-use crate::rewrite::Boxes;
+use crate::rewrite::{Boxes, TooLong};
 
-pub fn bound(graph: &mut Graph) {
+pub fn bound(graph: &mut Graph) -> Result<(), TooLong> {
     let mut boxes = Boxes::default();
     super::with_bodies(graph, |graph, body| {
         let mut nodes = Vec::new();
@@ -12,4 +12,5 @@ pub fn bound(graph: &mut Graph) {
         nodes.into_iter().rev().for_each(|node| boxes.infer(graph, node));
     });
     super::expand(graph, &mut |graph, node, out| out.extend(boxes.apply(graph, node)));
+    boxes.finish()
 }
