@@ -2,10 +2,11 @@
 //! interpreter at a size that the interpreter can afford.
 
 use tegula_compiler::Planned;
+use tegula_ir::expr::Expr;
 use tegula_ir::graph::Layout;
 use tegula_ir::kernel::{Kernel, Place, Stage};
 use tegula_ir::machine::Machine;
-use tegula_ir::scalar::Elem;
+use tegula_ir::scalar::{BinOp, Elem};
 use tegula_ir::target::Isa;
 
 use crate::paths::{Path, Setting, Trial, elaborate, numbers, tensor};
@@ -411,4 +412,20 @@ fn a_small_matrix_stays_in_registers_along_a_short_last_axis() {
         pipeline p(a: f32[N, 8], k: f32[8, 8]) -> (o: f32[N, 8]) { let o[n, v] = sum[j](a[n, j] * k[v, j]); }";
     assert_eq!(stages(text)[0].strategy.vector, Some(1));
     agrees(text, &[("N", 37)]);
+}
+
+#[test]
+fn a_costly_function_of_a_byte_is_a_table() {
+    let text = "dim H = 1080; dim W = 1920;
+        pipeline p(a: u8[H, W], gamma: f32) -> (o: u8[H, W], blur: f32[H, W]) {
+            let linear = pow(f32(a) / 255, gamma);
+            let o = u8(round(255 * pow(f32(a) / 255, 2.2)));
+            let blur[y, x] = linear[y, x] + linear.zero[y, x + 1];
+        }";
+    let has_pow =
+        |stage: &Stage| stage.func.iter().any(|(_, expr)| matches!(expr, Expr::Binary(BinOp::Pow, ..)));
+    let costly: Vec<_> = stages(text).into_iter().filter(has_pow).map(|stage| stage.extents).collect();
+    assert!(!costly.is_empty() && costly.iter().all(|extents| *extents == [256.into()]), "{costly:?}");
+    assert!(plan(text, Isa::Avx2).schedule.main.block.steps.iter().all(|step| !step.names.is_empty()));
+    agrees(text, &[("H", 90), ("W", 191)]);
 }

@@ -117,14 +117,14 @@ fn a_temporary_too_large_to_address_is_refused() {
 
 #[test]
 fn stencils_at_unknown_subscripts_meet_the_limit_on_operations() {
-    // A read of `t` counts the operations of `u` too, which brings the limit within a quick test's reach.
+    // A read of `t` counts the operations of `v` too, which brings the limit within a quick test's reach.
     let long = total(200, |k| format!("f32(i + {k})"));
     let step = |k: usize| {
         let taps =
             ["i - 1, j", "i + 1, j", "i, j - 1", "i, j + 1"].map(|tap| format!("t{k}[{tap}]")).join(" + ");
-        format!("let (t{0}, u{0})[i, j] = ({taps}, {long});", k + 1)
+        format!("let (t{0}, v{0})[i, j] = ({taps}, {long});", k + 1)
     };
-    let (chain, used) = ((0..45).map(step).collect::<String>(), total(45, |k| format!("u{}[at, 0]", k + 1)));
+    let (chain, used) = ((0..45).map(step).collect::<String>(), total(45, |k| format!("v{}[at, 0]", k + 1)));
     let start = "(x: f32[9, 9], at: i32) -> (y: f32[9, 9]) { let t0[i, j] = x.clamp[i, j];";
     for end in ["let y = x * sum;", "let y = grad(sum, x);"] {
         let error = compile_huge(&format!("{start} {chain} let sum = t45[at, at] + {used}; {end} }}"));

@@ -139,9 +139,13 @@ pub(super) fn launch(
     };
     let counts: Vec<Size> = grid.iter().map(count).collect();
     let tiles = graph.dims.product(&counts);
-    let (names, reasons) =
+    let (mut names, reasons) =
         Story::joined(members().map(|(_, def)| &def.story)).tell(reasons.into_iter().rev());
     let last = &defs[stages.members[0].def].node;
+    if names.is_empty() {
+        // It computes only a part of a definition.
+        names.push(graph.values[last.outputs[0]].name.clone());
+    }
     let mut attrs = last.attrs.clone();
     if let Some(grain) = members().find_map(|(_, def)| def.node.attrs.grain).filter(|_| attrs.grain.is_none())
     {

@@ -9,6 +9,7 @@ mod divide;
 pub(crate) mod gpu;
 mod group;
 mod inline;
+mod lookup;
 mod merge;
 mod reach;
 mod scratch;
@@ -45,8 +46,13 @@ pub fn fuse(
 ) -> Vec<Launch> {
     let region = Region::new(nodes, needed, cpu, merge);
     let mut parts = Vec::new();
-    for (node, story) in inline::inline(graph, nodes, &region) {
-        if merge { divide::divide(graph, node, story, &mut parts) } else { parts.push((node, story)) }
+    for (node, mut story) in inline::inline(graph, nodes, &region) {
+        if merge {
+            let node = lookup::lookup(graph, node, &mut story, &mut parts);
+            divide::divide(graph, node, story, &mut parts);
+        } else {
+            parts.push((node, story));
+        }
     }
     let mut defs: Vec<Def> =
         parts.into_iter().map(|(node, story)| Def::new(graph, node, story, cpu.isa)).collect();
