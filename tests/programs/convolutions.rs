@@ -8,7 +8,7 @@ use tegula_ir::graph::Layout;
 use tegula_ir::kernel::{Kernel, Place, Slot};
 use tegula_ir::target::Isa;
 
-use crate::fusion::{agrees, plan};
+use crate::planned::{agrees, plan};
 
 /// One layer with a scale, a residual and an activation, whose filter is `w[m, c, v, u]`.
 fn layer(channels: i64, side: i64, sum: &str) -> String {

@@ -3,7 +3,7 @@
 
 use fastrand::Rng;
 
-use crate::fusion::agrees;
+use crate::planned::agrees;
 
 fn each_seed(program: impl Fn(&mut Rng) -> String) {
     let scale: u64 = std::env::var("TG_TEST_SCALE").map_or(1, |scale| scale.parse().unwrap());

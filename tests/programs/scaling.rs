@@ -6,8 +6,8 @@ use tegula_ir::scalar::Elem;
 use tegula_ir::schedule::Step;
 use tegula_ir::target::Isa;
 
-use crate::fusion::{agrees, plan};
 use crate::paths::{Path, Setting, Trial, elaborate, numbers, tensor};
+use crate::planned::{agrees, plan};
 
 /// A sum of so many terms.
 fn total(count: usize, term: impl Fn(usize) -> String) -> String {
