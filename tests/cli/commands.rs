@@ -65,6 +65,13 @@ fn bench_gives_every_figure() {
     }
     folder.ok("bench scale.tg --seconds 0.01 --trace t.json").prints("predicted").prints("total");
     folder.ok("schedule scale.tg --profile t.json");
+    let predicted = |threads: u32| {
+        let command = format!(
+            "bench scale.tg -D N=4000000 --target cpu8 --json --runs 1 --seconds 0 --threads {threads}"
+        );
+        folder.json(&command)["predicted_ms"].as_f64().unwrap()
+    };
+    assert!(predicted(1) > 1.5 * predicted(8));
     folder.ok("bench scale.tg --seconds 0.01 --interpret").prints("interpreter");
 }
 

@@ -4,7 +4,7 @@
 use tegula_ir::expr::Expr;
 use tegula_ir::graph::Layout;
 use tegula_ir::kernel::{Kernel, Place, Stage};
-use tegula_ir::scalar::{BinOp, Elem};
+use tegula_ir::scalar::{BinOp, Elem, UnOp};
 use tegula_ir::target::Isa;
 
 use crate::planned::{agrees, kernels, only_kernel, plan, stages};
@@ -176,7 +176,7 @@ fn other_forms_of_a_program_get_its_kernels() {
     };
     for (name, forms, dims) in [
         ("harris", &["separable", "tasks", "transposed"][..], &image[..]),
-        ("unsharp", &["planar"], &image),
+        ("unsharp", &["planar", "rows"], &image),
         ("matmul", &["transposed", "terms"], &product),
         ("attention", &["transposed"], &heads),
         ("softmax", &["transposed"], &[("R", 19), ("C", 37)]),
@@ -260,4 +260,83 @@ fn a_costly_function_of_a_byte_is_a_table() {
     assert!(!costly.is_empty() && costly.iter().all(|extents| *extents == [256.into()]), "{costly:?}");
     assert!(plan(text, Isa::Avx2).schedule.main.block.steps.iter().all(|step| !step.names.is_empty()));
     agrees(text, &[("H", 90), ("W", 191)]);
+}
+
+#[test]
+fn a_product_is_a_register_tile_as_a_scatter_a_loop_or_a_block() {
+    for body in [
+        "var c: f32[M, N] = 0; c[i, j] += a[i, k] * b[k, j] for [k < K, j < N, i < M];",
+        "let c[i < M, j < N] = { var s = 0.0; repeat k < K { s += a[i, k] * b[k, j]; } s };",
+        "let c[i < M, j < N] = sum[k < K](a[i, k] * b[k, N + j]);",
+        "let c[i < M, j < N] = sum[k < K]((a[i, k] - 1) * (b[k, j] - 2));",
+        "let c[i < M, j < N] = sum[k < K](if k <= i { a[i, k] * b[k, j] } else { 0.0 });",
+        "let c[i < M, j < N] = sum[k < K](a[i, k] * cos(f32(k * j) / 9999));",
+        "let c[i < M, j < N] = sum[k < K, l < K](a[i, k] * b[k, l % N] * b[l, j]);",
+    ] {
+        let text = format!(
+            "dim M = 512; dim K = 256; dim N = 384;
+            pipeline p(a: f32[M, K], b: f32[K, 2 * N]) -> (c: f32[M, N]) {{ {body} }}"
+        );
+        let last = stages(&text)
+            .into_iter()
+            .rfind(|stage| stage.strategy.lanes == 16 && stage.strategy.rows == Some((0, 6)));
+        let func = last.unwrap_or_else(|| panic!("no register tile for {body}")).func;
+        let is_load = |e| matches!(func[e], Expr::Load { .. });
+        assert!(
+            func.iter().any(|(_, expr)| matches!(*expr, Expr::Fma(a, b, _) if is_load(a) && is_load(b))),
+            "{body}"
+        );
+        agrees(&text, &[("M", 65), ("K", 17), ("N", 19)]);
+    }
+}
+
+#[test]
+fn a_product_inside_another_sum_may_read_panels_by_both_binders() {
+    let text = "pipeline p(x: f32[30, 16], w: f32[16, 16, 20], y: f32[30, 20]) -> (c: f32[30, 16]) {
+        let c[n, o] = sum[i](sum[j](w[o, i, j] * y[n, j]) * x[n, i]);
+    }";
+    agrees(text, &[]);
+}
+
+#[test]
+fn a_stack_that_is_read_at_constants_is_never_stored() {
+    let text = "dim H = 1080; dim W = 1920;
+        task window<A, B>(t: f32[A, B]) -> (s: f32[A, B]) {
+            let s[y, x] = sum[v in -1..=1, u in -1..=1](t.clamp[y + v, x + u]);
+        }
+        pipeline p(a: f32[H, W]) -> (variance: f32[H, W], pairs: f32[H, W, 2]) {
+            let sums = window([a, a * a]);
+            let variance = sums[1] / 9 - sums[0] * sums[0] / 81;
+            let both = [a + 1, a * 2];
+            let pairs[y, x, c] = both[c, y, x];
+        }";
+    assert_eq!(plan(text, Isa::Avx2).schedule.main.arenas, [0]);
+    agrees(text, &[("H", 61), ("W", 70)]);
+}
+
+#[test]
+fn a_costly_function_that_is_written_twice_is_computed_once() {
+    let softmax = "dim N = 1024;
+        pipeline p(x: f32[N, N]) -> (y: f32[N, N]) {
+            let y[r, c] = exp(x[r, c] - max[k](x[r, k])) / sum[j](exp(x[r, j] - max[k](x[r, k])));
+        }";
+    let tails = "dim N = 1024;
+        pipeline p(x: f32[N, N]) -> (below: f32[N, N], above: f32[N, N]) {
+            let below = 1 + erf(x / 3);
+            let above = 1 + erf(-x / 3);
+        }";
+    for text in [softmax, tails] {
+        let is_costly = |(_, expr): &(_, &Expr)| matches!(expr, Expr::Unary(UnOp::Exp | UnOp::Erf, _));
+        let count = |stage: &Stage| stage.func.iter().filter(is_costly).count();
+        assert_eq!(only_kernel(text).stages.iter().map(count).sum::<usize>(), 1);
+        agrees(text, &[("N", 67)]);
+    }
+}
+
+#[test]
+fn a_total_of_long_rows_is_shared_among_workers() {
+    let text = "dim N = 4096;
+        pipeline p(z: f32[N, 1000]) -> (loss: f32) { let loss = sum[i](log(sum[j](exp(z[i, j])))); }";
+    assert!(kernels(text)[0].tiles.as_const() > Some(8));
+    agrees(text, &[("N", 70)]);
 }

@@ -96,10 +96,7 @@ pub fn in_subscripts(func: &Func) -> Vec<bool> {
 pub fn op_cost(func: &Func, e: ExprId) -> u32 {
     match func[e] {
         Expr::Unary(op, a) => ops::unary_cost(op, func.elem(a)),
-        Expr::Binary(op, a, b) => {
-            let cost = ops::binary_cost(op, func.elem(a));
-            if func.as_int(b).is_some() { cost.min(4) } else { cost }
-        }
+        Expr::Binary(op, a, b) => ops::binary_cost(op, func.elem(a), func.as_const(b)),
         Expr::Cast(to, a) if to.is_storage() || func.elem(a).is_storage() => 4,
         Expr::Cast(to, a) if to.is_int() && func.elem(a).is_float() => 3,
         Expr::Cast(to, a) if to.is_int() && func.elem(a).is_int() && to.bytes() == func.elem(a).bytes() => 0,

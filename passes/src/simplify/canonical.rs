@@ -58,6 +58,8 @@ struct Definition<'a> {
     unrolled: Option<(FxHashSet<ExprId>, FreeVars)>,
     /// The factors in the sums that stay loops.
     summed: FxHashSet<ExprId>,
+    /// The last axis and its extent, if that is fixed and this is a map with no loops.
+    last_axis: Option<(usize, i64)>,
 }
 
 impl<'a> Definition<'a> {
@@ -80,7 +82,14 @@ impl<'a> Definition<'a> {
             },
             _ => None,
         });
-        Definition { fuses: isa.has_fma(), views, uses, summed: summed.flatten().collect(), unrolled }
+        let (summed, extents) = (summed.flatten().collect(), analysis::extents(graph, node));
+        let is_plain = matches!(node.op, Op::Map(_)) && unrolled.is_none();
+        let last_axis = extents
+            .last()
+            .and_then(Size::as_const)
+            .filter(|_| is_plain)
+            .map(|last| (extents.len() - 1, last));
+        Definition { fuses: isa.has_fma(), views, uses, summed, unrolled, last_axis }
     }
 
     fn rewrite(&self, r: &mut Rewriter, from: &mut Import, e: ExprId) -> Option<ExprId> {
@@ -93,7 +102,8 @@ impl<'a> Definition<'a> {
                     matches!(*self.views.get(&value)?, View::Reshape(source) if is_flat(source));
                 (!is_unfolded || !self.is_factor(func, e)).then(|| {
                     let index = r.copy_each(from, index);
-                    self.load_through(r, value, *mode, &index)
+                    let chosen = mode.is_none().then(|| self.interleaved(r, value, &index)).flatten();
+                    chosen.unwrap_or_else(|| self.load_through(r, value, *mode, &index))
                 })
             }
             &Expr::Binary(op @ (BinOp::Add | BinOp::Sub), a, b) => {
@@ -109,6 +119,13 @@ impl<'a> Definition<'a> {
                     *negated = r.add(Expr::Unary(UnOp::Neg, *negated));
                 }
                 Some(r.add(Expr::Fma(x, y, other)))
+            }
+            &Expr::Unary(op @ (UnOp::Erf | UnOp::Tanh), a) => {
+                // These are odd, so the function of `-x` can share that of `x`.
+                let a = r.copy(from, a);
+                let positive = without_sign(r, a)?;
+                let odd = r.add(Expr::Unary(op, positive));
+                Some(r.add(Expr::Unary(UnOp::Neg, odd)))
             }
             Expr::Reduce { op, binders, term } => match &self.unrolled {
                 Some((unrolled, free)) if unrolled.contains(&e) => {
@@ -219,8 +236,8 @@ impl<'a> Definition<'a> {
 
     /// A load of what a view is made of, where the subscripts stay simple.
     fn load_through(&self, r: &mut Rewriter, value: ValueId, mode: Option<Mode>, index: &[ExprId]) -> ExprId {
-        let inner = match self.views.get(&value).filter(|_| mode.is_none()) {
-            Some(View::Reshape(source)) => {
+        let inner = match self.views.get(&value) {
+            Some(View::Reshape(source)) if mode.is_none() => {
                 merged_subscripts(r, value, *source, index).map(|index| (*source, index))
             }
             Some(View::Join(parts)) => parts.keys().next().and_then(|first| {
@@ -229,12 +246,39 @@ impl<'a> Definition<'a> {
                     at.iter().map(|&e| u32::try_from(r.func.as_int(e)?).ok()).collect();
                 Some((*parts.get(&at?)?, rest.to_vec()))
             }),
-            None => None,
+            _ => None,
         };
         match inner {
-            Some((source, index)) => crate::rewrite::deep(|| self.load_through(r, source, None, &index)),
+            Some((source, index)) => crate::rewrite::deep(|| self.load_through(r, source, mode, &index)),
             None => r.load(value, mode, index),
         }
+    }
+
+    /// A load from a short stack, as a choice among its parts, where the last axis goes through them. Each
+    /// place of that axis is computed on its own, which settles the choice.
+    fn interleaved(&self, r: &mut Rewriter, value: ValueId, index: &[ExprId]) -> Option<ExprId> {
+        let View::Join(parts) = self.views.get(&value)? else { return None };
+        let (&which, rest) = index.split_first().filter(|(_, rest)| !rest.is_empty())?;
+        let (axis, places) = self.last_axis.filter(|(_, places)| (2..=4).contains(places))?;
+        let parts = (0..places).map(|at| parts.get(&[at as u32][..]).copied()).collect::<Option<Vec<_>>>()?;
+        if r.func[which] != Expr::Var(VarId::axis(axis)) {
+            return None;
+        }
+        let first = self.load_through(r, parts[0], None, rest);
+        Some((1..places).fold(first, |others, at| {
+            let (test, own) =
+                (r.with(BinOp::Eq, which, at), self.load_through(r, parts[at as usize], None, rest));
+            r.add(Expr::Select(test, own, others))
+        }))
+    }
+}
+
+/// The negative of `e`, if that is `-x`, or `-x` times or over something.
+fn without_sign(r: &mut Rewriter, e: ExprId) -> Option<ExprId> {
+    let negated = |e: ExprId| if let Expr::Unary(UnOp::Neg, x) = r.func[e] { Some(x) } else { None };
+    match r.func[e] {
+        Expr::Binary(op @ (BinOp::Mul | BinOp::Div), a, b) => negated(a).map(|x| r.binary(op, x, b)),
+        _ => negated(e),
     }
 }
 

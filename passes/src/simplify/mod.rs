@@ -1,6 +1,8 @@
 //! Folds, shares and drops, and leaves a graph that fusion can take.
 
+mod accumulate;
 mod canonical;
+mod common;
 mod convolve;
 mod cut;
 mod exact;
@@ -14,8 +16,10 @@ mod scatter;
 mod separate;
 mod share;
 mod split;
+mod sums;
 mod tabulate;
 mod unbounded;
+mod unstack;
 
 use tegula_ir::attrs::Side;
 use tegula_ir::graph::{Body, Graph, Node};
@@ -29,9 +33,12 @@ pub(crate) use share::drop_unused;
 /// Rewrites `graph` to an equal one with no unbounded value and no dead node.
 pub fn general(graph: &mut Graph, isa: Isa) -> Result<(), TooLong> {
     expand(graph, &mut cut::cut_long);
+    expand(graph, &mut accumulate::accumulate);
     reorder::reorder(graph);
+    unstack::unstack(graph);
     expand(graph, &mut separate::separate_windows);
     expand(graph, &mut factors::hoist);
+    expand(graph, &mut sums::shorten);
     canonical::canonicalise(graph, isa);
     share::drop_unused(graph);
     unbounded::bound(graph)?;
@@ -56,10 +63,13 @@ pub fn for_cpu(graph: &mut Graph, isa: Isa) {
     convolve::convolve(graph, isa);
     expand(graph, &mut scatter::separate_reads);
     expand(graph, &mut outline::outline);
+    share::share(graph);
+    common::share_common(graph);
     expand(graph, &mut scatter::split_histogram);
     let mut narrowed = exact::Narrowed::new(isa);
     expand(graph, &mut |graph, node, out| narrowed.narrow(graph, node, out));
     share::drop_unused(graph);
+    expand(graph, &mut tabulate::gather_blocks);
     let mut fixed = prepare::Fixed::of(graph);
     expand(graph, &mut |graph, node, out| pack::pack(graph, node, isa, &fixed, out));
     expand(graph, &mut split::split_reductions);

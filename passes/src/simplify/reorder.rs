@@ -1,7 +1,7 @@
 //! Gives a temporary the order of axes that its sources and its readers have, if it was written in another.
 //!
 //! Inputs, outputs and whatever is not passed from map to map keep their order, and hand it on through
-//! subscripts. A temporary changes only if nothing speaks for the last axis that it has.
+//! subscripts. A temporary changes only if nothing speaks for the last axes that it has.
 
 use cranelift_entity::EntityRef;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -176,7 +176,7 @@ fn loads(graph: &Graph, node: &Node) -> Vec<(ValueId, Vec<Follows>)> {
     wide().map(|(_, arg, _, index)| (node.inputs[arg], index.iter().map(follows).collect())).collect()
 }
 
-/// The order that a map should have, if that has another last axis.
+/// The order that a map should have, if that differs in the axes that lanes could run along.
 fn order(graph: &Graph, node: &Node, wishes: Wishes) -> Option<Vec<usize>> {
     let (value, has_loops) = (&graph.values[node.outputs[0]], analysis::has_loops(analysis::func(node)));
     let is_short =
@@ -187,18 +187,21 @@ fn order(graph: &Graph, node: &Node, wishes: Wishes) -> Option<Vec<usize>> {
         [(true, _), _] | [_, (true, _)] => false,
         [(_, true), (_, true)] => true,
         [(_, false), (_, false)] if is_short(b) && !is_short(a) && !has_loops => true,
-        _ if is_short(a) || is_short(b) => false,
+        _ if is_short(a) => false,
         [(_, true), _] | [_, (_, true)] => true,
+        _ if is_short(b) => false,
         _ => searches.has(b, a) && !searches.has(a, b),
     };
     let is_before = |a: usize, b: usize| if a < b { !swaps(a, b) } else { swaps(b, a) };
     let rank = value.ty.shape.len();
     let (mut order, mut long): (Vec<usize>, Vec<usize>) =
         (0..rank).partition(|&axis| value.ty.shape[axis].as_const() == Some(1));
-    let (written, last) = (long.clone(), *long.last()?);
+    let written = long.clone();
     long.sort_by_key(|&axis| {
         written.iter().filter(|&&other| other != axis && is_before(other, axis)).count()
     });
-    order.extend(long);
-    (order[rank - 1] != last).then_some(order)
+    // Lanes run along the last axis, or along the one before a pixel's channels.
+    let dense = written.iter().rposition(|&axis| !is_short(axis)).unwrap_or(written.len().checked_sub(1)?);
+    order.extend(&long);
+    (long[dense..] != written[dense..]).then_some(order)
 }

@@ -3,12 +3,11 @@
 use std::time::{Duration, Instant};
 
 use tegula_compiler::{Planned, Result};
-use tegula_ir::kernel::Work;
-use tegula_ir::machine::Device;
 use tegula_ir::schedule::Action;
 use tegula_runtime::Event;
 
 use super::figures::{KernelFigures, Model, ms};
+use super::model::{limit, step_ms};
 use crate::engine::{Engine, Native};
 use crate::ranks;
 
@@ -47,7 +46,7 @@ pub fn time_kernels(native: &mut Native, planned: &Planned, budget: Duration) ->
         }
         let (Action::Run(run), Some(took)) = (&step.action, least[id]) else { continue };
         let (limit_ms, limited_by) = limit(&planned.machine.devices[step.device], native.threads, run.work);
-        let predicted_ms = (step.end_ns - step.start_ns) as f64 / 1e6;
+        let predicted_ms = step_ms(&planned.machine, native.threads, step);
         kernels.push(KernelFigures {
             step: id,
             names: step.names.iter().map(|name| name.to_string()).collect(),
@@ -58,20 +57,6 @@ pub fn time_kernels(native: &mut Native, planned: &Planned, budget: Duration) ->
         });
     }
     Ok(kernels)
-}
-
-/// The roofline: the least milliseconds for this work, and what sets them.
-fn limit(device: &Device, threads: usize, work: Work) -> (f64, &'static str) {
-    let workers =
-        f64::from(if device.is_gpu() { device.workers } else { device.workers.min(threads as u32) });
-    let [first, second, third] = device.cache_bytes.map(|bytes| bytes as f64);
-    let level = [first * workers, second * workers, third].iter().position(|&held| work.bytes as f64 <= held);
-    let rate = match level.filter(|_| !device.is_gpu()) {
-        Some(level) => device.cache_rates()[level] * workers,
-        None => device.worker_gb_per_s.map_or(device.gb_per_s, |one| device.gb_per_s.min(one * workers)),
-    };
-    let (arithmetic, memory) = (work.flops as f64 / (device.gflops * workers), work.bytes as f64 / rate);
-    (arithmetic.max(memory) / 1e6, if arithmetic > memory { "arithmetic" } else { "memory" })
 }
 
 /// The time during which any of these events, in order of their starts, was going on.

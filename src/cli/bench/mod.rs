@@ -2,6 +2,7 @@
 
 mod figures;
 mod kernels;
+mod model;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -103,7 +104,8 @@ pub fn run(args: Args) -> Result<()> {
             {
                 planned = *fallback;
             }
-            figures.predicted_ms = planned.schedule.main.block.makespan_ns() as f64 / 1e6;
+            figures.predicted_ms =
+                model::block_ms(&planned.machine, native.threads, &planned.schedule.main.block);
             figures.kernels = time_kernels(native, &planned, budget / 5)?;
         }
         if let Some(path) = &args.trace {

@@ -1,6 +1,6 @@
 //! About how many vector instructions each operation takes, for deciding what is worth recomputing.
 
-use tegula_ir::scalar::{BinOp, Elem, UnOp};
+use tegula_ir::scalar::{BinOp, Elem, Scalar, UnOp};
 
 /// A division or a root counts as the simple instructions that could issue in its time.
 const DIVIDE: u32 = 7;
@@ -27,8 +27,22 @@ pub fn unary_cost(op: UnOp, elem: Elem) -> u32 {
     }
 }
 
-/// For operands that are not constants.
-pub fn binary_cost(op: BinOp, elem: Elem) -> u32 {
+/// `constant` is the second operand, if that is one.
+pub fn binary_cost(op: BinOp, elem: Elem, constant: Option<Scalar>) -> u32 {
+    let general = general_cost(op, elem);
+    match (op, constant.and_then(Scalar::as_float)) {
+        (BinOp::Pow, Some(0.0 | 1.0 | 2.0)) => 1,
+        (BinOp::Pow, Some(3.0 | 4.0)) => 2,
+        (BinOp::Pow, Some(-1.0 | -2.0)) => DIVIDE + 1,
+        (BinOp::Pow, Some(0.5 | 1.5)) => ROOT + 4,
+        (BinOp::Pow, Some(-0.5)) => ROOT + 3 + DIVIDE,
+        (BinOp::Pow, Some(-1.5)) => ROOT + 4 + 2 * DIVIDE,
+        _ if constant.and_then(Scalar::as_int).is_some() => general.min(4),
+        _ => general,
+    }
+}
+
+fn general_cost(op: BinOp, elem: Elem) -> u32 {
     match (op, elem) {
         (BinOp::Div, Elem::F32 | Elem::F64) => DIVIDE,
         (BinOp::Rem, Elem::F32 | Elem::F64) => DIVIDE + 3,

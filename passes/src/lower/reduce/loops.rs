@@ -1,6 +1,7 @@
 //! The loops over a reduction's binders: in blocks, across the lanes, or unrolled for a register tile.
 
-use tegula_ir::expr::{Binder, Expr};
+use cranelift_entity::EntityRef;
+use tegula_ir::expr::{Binder, Expr, ExprId};
 use tegula_ir::scalar::{BinOp, Scalar};
 use tegula_ir::strip::{Binary, Reg, WordOp};
 
@@ -60,7 +61,8 @@ impl Context<'_> {
         let is_tile = is_last
             && matches!(self.func[reduction.term], Expr::Fma(..) | Expr::Binary(BinOp::Mul, ..))
             && self.frame.rows.len() > 1
-            && self.func.len() <= 64;
+            && self.func.len() <= 64
+            && !self.has_loops(reduction.term);
         if is_tile
             && level > 0
             && block.is_none()
@@ -82,6 +84,11 @@ impl Context<'_> {
             Some(_) => self.looped(rounds.counter, 1, state, round),
             None => self.guarded(rounds.counter, 1, state, round),
         }
+    }
+
+    fn has_loops(&self, e: ExprId) -> bool {
+        let inside = self.func.reachable([e]);
+        self.func.iter().any(|(part, expr)| inside[part.index()] && !expr.binders().is_empty())
     }
 
     fn fixed_rounds(&self, binder: Binder) -> Option<i64> {

@@ -20,6 +20,9 @@ pub fn pow<'a>(x: Vector<'a>, y: Vector<'a>) -> Vector<'a> {
         Some(-1.0) => one / x,
         Some(-2.0) => (one / x) * (one / x),
         Some(0.5) => x.eq(f64::NEG_INFINITY).select(f64::INFINITY, x.unary(Unary::Sqrt) + 0.0),
+        Some(-0.5) => one / pow(x, x.like(0.5)),
+        Some(1.5) => x.abs() * pow(x, x.like(0.5)),
+        Some(-1.5) => pow(x, x.like(-0.5)) / x.abs(),
         _ => general(x, y),
     }
 }

@@ -122,7 +122,8 @@ fn functions_of_two_arguments() {
 #[test]
 fn powers_with_a_constant_exponent() {
     for elem in FLOATS {
-        for y in edges(elem).into_iter().chain([4.0, 5.0, 6.0, 2.2].map(|y| float(elem, y))) {
+        for y in edges(elem).into_iter().chain([4.0, 5.0, 6.0, 2.2, -0.5, 1.5, -1.5].map(|y| float(elem, y)))
+        {
             let expansion = |b: &mut Builder, [x]: [Reg; 1]| {
                 let constant = constant(b, y, LANES);
                 binary(b, BinOp::Pow, elem, x, constant)

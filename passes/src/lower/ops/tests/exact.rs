@@ -230,7 +230,19 @@ fn the_cost_of_a_maths_function_is_near_its_length() {
             check(op.name(), unary_cost(op, elem), operations(elem, |b, [x]| unary(b, op, elem, x)));
         }
         for op in [BinOp::Pow, BinOp::Atan2] {
-            check(op.name(), binary_cost(op, elem), operations(elem, |b, [x, y]| binary(b, op, elem, x, y)));
+            check(
+                op.name(),
+                binary_cost(op, elem, None),
+                operations(elem, |b, [x, y]| binary(b, op, elem, x, y)),
+            );
+        }
+        for y in (-10..=10).map(|halves| tegula_ir::scalar::cast(elem, Scalar::f64(f64::from(halves) / 2.0)))
+        {
+            let expanded = operations(elem, |b, [x]| {
+                let constant = constant(b, y, LANES);
+                binary(b, BinOp::Pow, elem, x, constant)
+            });
+            assert_eq!(binary_cost(BinOp::Pow, elem, Some(y)) < 30, expanded.len() < 10, "the power {y}");
         }
     }
 }
