@@ -81,8 +81,17 @@ fn a_transposed_convolution_has_a_filter_for_each_phase() {
 
 /// A few layers of every kind, each on the result of the one before.
 fn network(dice: &mut Rng) -> String {
-    let batch = dice.choice([("", "", ""), ("2, ", "n, ", "n < 2, "), ("1, ", "n, ", "n < 1, ")]).unwrap();
-    let (mut c, mut h, mut w) = (dice.choice([3, 8, 16, 20]).unwrap(), dice.i64(5..14), dice.i64(5..14));
+    let batch = dice
+        .choice([
+            ("", "", ""),
+            ("2, ", "n, ", "n < 2, "),
+            ("1, ", "n, ", "n < 1, "),
+            ("B, ", "n, ", "n < B, "),
+        ])
+        .unwrap();
+    let (mut c, mut h, mut w) = (dice.choice([3, 8, 16, 20]).unwrap(), "H".to_owned(), dice.i64(5..14));
+    let mut dims = format!("dim H {} {};", dice.choice(["=", "=", "<="]).unwrap(), dice.i64(5..14));
+    dims += if batch.0 == "B, " { "dim B <= 2;" } else { "" };
     let (input, n) = (format!("x0: f32[{}{c}, {h}, {w}]", batch.0), batch.1);
     let mut body = String::new();
     let layers = dice.usize(1..4);
@@ -93,7 +102,7 @@ fn network(dice: &mut Rng) -> String {
         let groups = dice.choice([1, 1, 1, 2, c]).filter(|groups| c % groups == 0).unwrap_or(1);
         let m = if groups == c { c } else { groups * dice.choice([4, 8, 9, 16]).unwrap() };
         let is_same = (m, stride) == (c, 1);
-        (h, w) = ((h - 1) / stride + 1, (w - 1) / stride + 1);
+        (h, w) = (if stride == 1 { h } else { format!("({h} + 1) / 2") }, (w - 1) / stride + 1);
         let place = |axis: &str, tap: &str| format!("{axis} * {stride} + ({tap} - {}) * {spread}", k / 2);
         let (i, j, axes) =
             (place("i", "v"), place("j", "u"), format!("{}m < {m}, i < {h}, j < {w}", batch.2));
@@ -117,7 +126,7 @@ fn network(dice: &mut Rng) -> String {
         c = m;
     }
     let output = format!("x{layers}: f32[{}{c}, {h}, {w}]", batch.0);
-    format!("weights \"w.safetensors\";\npipeline p({input}) -> ({output}) {{\n{body}}}")
+    format!("weights \"w.safetensors\"; {dims}\npipeline p({input}) -> ({output}) {{\n{body}}}")
 }
 
 #[test]

@@ -340,3 +340,21 @@ fn a_total_of_long_rows_is_shared_among_workers() {
     assert!(kernels(text)[0].tiles.as_const() > Some(8));
     agrees(text, &[("N", 70)]);
 }
+
+#[test]
+fn a_window_written_as_nested_reductions_is_a_pass_for_each() {
+    for window in [
+        "sum[v in -7..=7](sum[u in -7..=7](a.clamp[y + v, x + u] / 225))",
+        "min[v in -7..=7](min[u in -7..=7](a.clamp[y + v, x + u]))",
+        "sum[v](g[v] * sum[u](g[u] * a.zero[y + v - 7, x + u - 7]))",
+    ] {
+        let text = format!(
+            "dim N = 1000; pipeline p(a: f32[N, N], g: f32[15]) -> (o: f32[N, N]) {{ let o[y, x] = {window}; }}"
+        );
+        let loads =
+            |stage: &Stage| stage.func.iter().filter(|(_, expr)| matches!(expr, Expr::Load { .. })).count();
+        let loads: Vec<usize> = only_kernel(&text).stages.iter().map(loads).collect();
+        assert!(matches!(loads[..], [15..=30, 15..=30]), "{window}: {loads:?}");
+        agrees(&text, &[("N", 35)]);
+    }
+}

@@ -115,6 +115,8 @@ fn products_however_they_are_written() {
                 "let y[i, o] = sum[j < J, k < K](X * Z * W);",
                 "let y[i, o] = sum[k < K, j < J](W * X * Z / 2);",
                 "let y[i, o] = sum[j < J](sum[k < K](X * Z) * W);",
+                "let y[i, o] = sum[j < J](sum[k < K](X * Z / f32(_sizes[i, j, K - 1, o])) / J);",
+                "let y[i, o] = sum[j < J, k < K](X * f32(_sizes[i, J - 1, k, o]) * Z / K);",
                 "let y[i, o] = sum[j < J](sum[k < K](if T { X * Z } else { 0.0 }) + W);",
                 "let y[i, o] = sum[j < J](sum[k < K](if T { 0.0 } else { X * Z }));",
                 "var y: f32[I, O] = 1; y[i, o] += X * Z for [k < K, o < O, j < J, i < I];",
@@ -146,6 +148,9 @@ fn stacks_and_repeated_functions() {
             &[
                 "let t = s * s + 1;",
                 "let t[c < 3, y < H, x < W] = sum[v in -1..=1, u in -1..=1](sM[c, y + v, x + u]);",
+                "let t[c < 3, y < H, x < W] = sum[v < 4](f32(v + 1) * sum[u in -2..1](sM[c, y + v, x + u] / 3));",
+                "let t[c < 3, y < H, x < W] = min[u in -1..=2](2 * max[v < 3](sM[c, y - v, x + u]));",
+                "let t[c < 3, y < H, x < W] = sum[v in -4..5, u in -3..6](exp(-f32(v * u) * bM[0, 0] / 9) * sM[c, y + v, x + u]);",
                 "let t[c < 3, y < H, x < W] = sM[c + 1, y, x - 1] + s[0, y, x];",
                 "let g[c < 2, d < 2, y, x] = sM[c, y, x] * sM[d + 1, y, x];
                 let t[c < 3, y < H, x < W] = g[c / 2, 1, y - 1, x] + g[1, 0, y, x + 1];",

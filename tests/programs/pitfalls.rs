@@ -148,3 +148,13 @@ fn a_masked_score_has_no_share_and_a_masked_row_gives_zeros() {
     }";
     check(text, vec![(vec![1.0, 2.0, 3.0, 4.0, 5.0, 6.0], vec![5.0, 6.0, 0.0, 0.0, 1.0, 2.0])], 1e-6);
 }
+
+#[test]
+fn a_sum_of_nothing_is_zero_whatever_its_factors() {
+    let text = "dim N <= 40; pipeline p(x: f32[N]) -> (mean: f32, power: f32, scaled: f32) {
+        let mean = sum[i](x[i] / N);
+        let power = sum[i](x[i] * x[i] / N);
+        let scaled = sum[i](x[i] * x[i] / x[N - 1]);
+    }";
+    check(text, vec![(vec![], vec![0.0; 3]), (vec![2.0, 4.0], vec![3.0, 10.0, 5.0])], 0.0);
+}

@@ -1,12 +1,14 @@
 //! The kernels that a program is planned into, and a check of what they compute.
 
 use tegula_compiler::Planned;
+use tegula_ir::graph::ValueId;
 use tegula_ir::kernel::{Kernel, Stage};
 use tegula_ir::machine::Machine;
 use tegula_ir::scalar::Elem;
+use tegula_ir::size::DimDef;
 use tegula_ir::target::Isa;
 
-use crate::paths::{Path, Setting, Trial, elaborate, numbers, tensor};
+use crate::paths::{Outcome, Path, Setting, Trial, elaborate, numbers, tensor};
 
 pub fn plan(text: &str, isa: Isa) -> Planned {
     let graph = elaborate(text, &Default::default()).unwrap();
@@ -28,33 +30,43 @@ pub fn stages(text: &str) -> Vec<Stage> {
     kernels(text).into_iter().flat_map(|kernel| kernel.stages).collect()
 }
 
-/// Runs a program with these dims on small whole numbers, on every path and at two cache sizes.
+/// Runs a program with these dims on small whole numbers, on every path and at two cache sizes. Per-run dims are at
+/// their bounds, then at random, and then each is 0.
 pub fn agrees(text: &str, dims: &[(&str, i64)]) {
     let dims = dims.iter().map(|&(name, value)| (name.into(), value)).collect();
     let graph = elaborate(text, &tegula_lang::Options { dims, ..Default::default() }).unwrap();
     let mut dice = fastrand::Rng::with_seed(7);
-    let mut fill = |ty: &tegula_ir::graph::Type| {
-        let shape: Vec<usize> = ty.shape.iter().map(|extent| graph.dims.upper(extent) as usize).collect();
+    let mut sizes = vec![graph.dims.eval(|dim| graph.dims[dim].max)];
+    let given =
+        graph.dims.iter().filter(|(_, dim)| matches!(dim.def, DimDef::Given(_))).map(|(id, _)| Some(id));
+    for empty in graph.dims.iter().next().map(|_| None).into_iter().chain(given) {
+        sizes.push(
+            graph.dims.eval(|dim| if Some(dim) == empty { 0 } else { dice.i64(1..=graph.dims[dim].max) }),
+        );
+    }
+    let mut fill = |value: ValueId, sizes: &[i64]| {
+        let ty = &graph.values[value].ty;
+        let shape: Vec<usize> = ty.shape.iter().map(|extent| extent.eval(sizes) as usize).collect();
         let most = if ty.elem == Elem::U8 { 255 } else { 4 };
         tensor(ty.elem, &shape, (0..shape.iter().product()).map(|_: usize| dice.u8(1..=most)))
     };
-    let weights = graph.weights.iter().map(|weight| fill(&graph.values[weight.value].ty)).collect();
-    let runs = vec![graph.inputs.iter().map(|&input| fill(&graph.values[input].ty)).collect()];
+    let weights = graph.weights.iter().map(|weight| fill(weight.value, &[])).collect();
+    let runs =
+        sizes.iter().map(|sizes| graph.inputs.iter().map(|&input| fill(input, sizes)).collect()).collect();
     let trial = Trial { graph, weights, runs };
-    let expected = trial.interpret().unwrap().remove(0).outputs.unwrap();
+    let outputs = |outcomes: Vec<Outcome>| outcomes.into_iter().flat_map(|outcome| outcome.outputs.unwrap());
+    let expected: Vec<Vec<f64>> =
+        outputs(trial.interpret().unwrap()).map(|tensor| numbers(&tensor)).collect();
     for path in
         [Setting::Plain, Setting::Cramped].into_iter().flat_map(Path::all).filter(|path| path.is_fused)
     {
-        let found = trial.execute(path, |_| {}).unwrap().remove(0).outputs.unwrap();
-        for (found, expected) in found.iter().zip(&expected) {
-            let expected = numbers(expected);
-            let largest = expected.iter().fold(0.0, |most: f64, value| most.max(value.abs()));
+        for (found, expected) in outputs(trial.execute(path, |_| {}).unwrap()).zip(&expected) {
+            let finite = expected.iter().filter(|value| value.is_finite());
+            let largest = finite.fold(0.0, |most: f64, value| most.max(value.abs()));
             let slack = if found.elem.is_float() { 2e-5 * largest } else { 0.0 };
-            let wrong = numbers(found)
-                .iter()
-                .zip(&expected)
-                .position(|(a, b)| a != b && (a - b).abs().total_cmp(&slack).is_gt());
-            assert_eq!(wrong, None, "{path}");
+            let is_right = |a: f64, b: f64| a == b || (a - b).abs() <= slack || a.is_nan() && b.is_nan();
+            let wrong = numbers(&found).iter().zip(expected).position(|(&a, &b)| !is_right(a, b));
+            assert_eq!(wrong, None, "{path}, in a result of shape {:?}", found.shape);
         }
     }
 }

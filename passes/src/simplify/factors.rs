@@ -1,9 +1,10 @@
 //! Brings a contraction to its plain form, a sum of products of two loads, however its factors were written.
 
 use rustc_hash::FxHashMap;
-use tegula_ir::expr::{Expr, ExprId, Func};
+use smallvec::SmallVec;
+use tegula_ir::expr::{Binder, Expr, ExprId, Func};
 use tegula_ir::graph::{Graph, Node, Op, ValueId};
-use tegula_ir::scalar::{BinOp, Reducer};
+use tegula_ir::scalar::{BinOp, Reducer, Scalar};
 
 use crate::analysis::{self, Facts, FreeVars};
 use crate::rewrite::{Import, Rewriter, copy_all, rewrite};
@@ -37,26 +38,49 @@ pub fn scaled(r: &mut Rewriter, from: &mut Import, first: ExprId, factors: &[(Bi
     })
 }
 
-/// Moves what does not depend on a sum's binders out of it, where that leaves two factors.
+/// Moves what does not depend on a sum's binders out of it, unless that is one of two factors.
 pub fn hoist(graph: &mut Graph, node: Node, out: &mut Vec<Node>) {
     let func = analysis::func(&node);
-    let is_long = |expr: &Expr| matches!(*expr, Expr::Reduce { op: Reducer::Sum, term, .. } if factors(func, term).len() > 2);
+    let is_long = |expr: &Expr| match *expr {
+        Expr::Reduce { op: Reducer::Sum, term, .. } => {
+            !matches!(factors(func, term)[..], [_] | [_, (BinOp::Mul, _)])
+        }
+        _ => false,
+    };
     if !func.iter().any(|(_, expr)| is_long(expr)) {
         return out.push(node);
     }
     let free = FreeVars::of(func);
-    out.push(rewrite(graph, &node, &|r, from, e| {
-        let Some(Expr::Reduce { binders, term, .. }) = Some(&func[e]).filter(|expr| is_long(expr)) else {
+    let apart = |(e, expr): (ExprId, &Expr)| {
+        let Some(Expr::Reduce { binders, term, .. }) = Some(expr).filter(|expr| is_long(expr)) else {
             return None;
         };
-        let moves = |&(_, e): &(BinOp, ExprId)| binders.iter().any(|binder| free.has(e, binder.var));
-        let (inside, outside): (Vec<_>, Vec<_>) = factors(func, *term).into_iter().partition(moves);
-        let [(BinOp::Mul, a), second @ (BinOp::Mul, _)] = inside[..] else { return None };
-        let binders = binders.iter().map(|binder| r.copy_binder(from, binder)).collect();
-        let first = r.copy(from, a);
-        let term = scaled(r, from, first, &[second]);
+        let moves = |e: ExprId| binders.iter().any(|binder| free.has(e, binder.var));
+        let (inside, outside): (Vec<_>, Vec<_>) =
+            factors(func, *term).into_iter().partition(|factor| moves(factor.1));
+        let is_box = binders.iter().all(|binder| !moves(binder.start) && !moves(binder.end));
+        (is_box && matches!(inside[..], [(BinOp::Mul, _), ..]) && !outside.is_empty())
+            .then_some((e, [inside, outside]))
+    };
+    let sums: FxHashMap<ExprId, _> = func.iter().filter_map(apart).collect();
+    // A factor's subscripts were proved only for a sum that has terms.
+    let may_be_empty = sums.keys().flat_map(|&e| func[e].binders()).any(|binder| {
+        func.as_int(binder.start).zip(func.as_int(binder.end)).is_none_or(|(start, end)| end <= start)
+    });
+    out.push(rewrite(graph, &node, &|r, from, e| {
+        r.reprove = may_be_empty;
+        let [inside, outside] = sums.get(&e)?;
+        let binders: SmallVec<[Binder; 2]> =
+            func[e].binders().iter().map(|binder| r.copy_binder(from, binder)).collect();
+        let has_terms = binders.iter().fold(r.constant(Scalar::bool(true)), |all, binder| {
+            let own = r.binary(BinOp::Lt, binder.start, binder.end);
+            r.binary(BinOp::And, all, own)
+        });
+        let first = r.copy(from, inside[0].1);
+        let term = scaled(r, from, first, &inside[1..]);
         let sum = r.add(Expr::Reduce { op: Reducer::Sum, binders, term });
-        Some(scaled(r, from, sum, &outside))
+        let (total, zero) = (scaled(r, from, sum, outside), r.constant(Scalar::zero(func.elem(e))));
+        Some(r.add(Expr::Select(has_terms, total, zero)))
     }));
 }
 

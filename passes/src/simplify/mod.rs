@@ -17,6 +17,7 @@ mod separate;
 mod share;
 mod split;
 mod sums;
+mod tables;
 mod tabulate;
 mod unbounded;
 mod unstack;
@@ -36,8 +37,8 @@ pub fn general(graph: &mut Graph, isa: Isa) -> Result<(), TooLong> {
     expand(graph, &mut accumulate::accumulate);
     reorder::reorder(graph);
     unstack::unstack(graph);
-    expand(graph, &mut separate::separate_windows);
     expand(graph, &mut factors::hoist);
+    expand(graph, &mut separate::separate_windows);
     expand(graph, &mut sums::shorten);
     canonical::canonicalise(graph, isa);
     share::drop_unused(graph);
@@ -69,7 +70,7 @@ pub fn for_cpu(graph: &mut Graph, isa: Isa) {
     let mut narrowed = exact::Narrowed::new(isa);
     expand(graph, &mut |graph, node, out| narrowed.narrow(graph, node, out));
     share::drop_unused(graph);
-    expand(graph, &mut tabulate::gather_blocks);
+    expand(graph, &mut pack::gather_blocks);
     let mut fixed = prepare::Fixed::of(graph);
     expand(graph, &mut |graph, node, out| pack::pack(graph, node, isa, &fixed, out));
     expand(graph, &mut split::split_reductions);

@@ -7,12 +7,13 @@
 
 use cranelift_entity::EntityRef;
 use rustc_hash::FxHashMap;
-use tegula_ir::expr::{Expr, ExprId};
+use tegula_ir::expr::{Expr, ExprId, Func};
 use tegula_ir::graph::{Graph, Layout, Node, Op, ValueId};
 use tegula_ir::scalar::Elem;
 use tegula_ir::target::Isa;
 
 use super::prepare::Fixed;
+use super::tables::{Table, Tables, sharers};
 use crate::analysis::{self, Facts};
 use crate::fuse::register_tile;
 use crate::rewrite::{Rewriter, rewrite};
@@ -24,6 +25,8 @@ const NARROW: u16 = 4;
 const FEWEST_TERMS: f64 = 8.0;
 /// A load in an outer reduction may go lane by lane if one in an inner one is made so many times as often.
 const SELDOM: f64 = 16.0;
+/// A block of a larger tensor is copied if the product has so many terms and rows.
+const LARGE_BLOCK: f64 = 64.0;
 
 /// A load that could read panels.
 struct Operand {
@@ -31,6 +34,35 @@ struct Operand {
     /// The axis of the result that would run along a panel, and the tensor's axis that it subscripts.
     axis: usize,
     across: usize,
+}
+
+/// Copies an operand whose last subscript is the last axis plus something, as in `b[k, 512 + j]`. Only a
+/// subscript that is an axis alone can be packed, and packing absorbs the copy.
+pub fn gather_blocks(graph: &mut Graph, node: Node, out: &mut Vec<Node>) {
+    let (func, rank) = (analysis::func(&node), analysis::extents(graph, &node).len());
+    if !matches!(node.op, Op::Map(_)) || !analysis::has_loops(func) || rank < 2 {
+        return out.push(node);
+    }
+    let (facts, mut tables) = (Facts::of_node(graph, &node), Tables::default());
+    for (e, arg, mode, index) in analysis::loads(func) {
+        let is_shifted = |&e: &ExprId| facts.free.has_axis(e, rank - 1) && !matches!(func[e], Expr::Var(_));
+        if mode.is_none()
+            && index.last().is_some_and(is_shifted)
+            && is_linear(func, index)
+            && facts.weight(e).min(sharers(graph, &node, &facts, e).0) >= LARGE_BLOCK
+            && let Some(table) = Table::of(graph, &node, &facts, e)
+            && table.elements(graph) <= analysis::elements(graph, node.inputs[arg])
+        {
+            out.push(tables.add(graph, &node, table));
+        }
+    }
+    out.push(tables.finish(graph, node));
+}
+
+fn is_linear(func: &Func, index: &[ExprId]) -> bool {
+    index
+        .iter()
+        .all(|&e| analysis::Affine::of(func, e).terms.iter().all(|t| matches!(func[t.0], Expr::Var(_))))
 }
 
 pub fn pack(graph: &mut Graph, node: Node, isa: Isa, fixed: &Fixed, out: &mut Vec<Node>) {
@@ -118,10 +150,11 @@ fn operands(graph: &Graph, node: &Node, facts: &Facts, fixed: &Fixed) -> Vec<Ope
     let mut operands = Vec::new();
     for (load, arg, mode, index) in analysis::loads(func) {
         let value = node.inputs[arg];
-        let is_plain = index
-            .iter()
-            .all(|&e| analysis::Affine::of(func, e).terms.iter().all(|t| matches!(func[t.0], Expr::Var(_))));
-        if mode.is_some() || !is_plain || facts.weight(load) < FEWEST_TERMS || func.elem(load) == Elem::Bool {
+        if mode.is_some()
+            || !is_linear(func, index)
+            || facts.weight(load) < FEWEST_TERMS
+            || func.elem(load) == Elem::Bool
+        {
             continue;
         }
         let others = (0..extents.len()).filter(|&axis| !facts.free.has_axis(load, axis));

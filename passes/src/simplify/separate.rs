@@ -1,10 +1,11 @@
 //! Splits a reduction over a window into one down its columns, stored, and one of those across.
 //!
-//! This only regroups the terms, and takes out weights that are the same down a column. A window of `n` by `n` then takes `2n` adds instead of `n²`.
+//! This only regroups the terms, and takes out weights that are the same down a column. A window of `n` by `n`
+//! then takes `2n` adds instead of `n²`. If it is written as one reduction inside another, the inner one is stored.
 
 use cranelift_entity::EntityRef;
 use rustc_hash::FxHashMap;
-use smallvec::smallvec;
+use smallvec::{SmallVec, smallvec};
 use tegula_ir::expr::{Binder, Expr, ExprId, Func, VarId};
 use tegula_ir::graph::{Graph, Node, Op};
 use tegula_ir::scalar::{BinOp, Reducer};
@@ -36,7 +37,13 @@ struct Window {
 pub fn separate_windows(graph: &mut Graph, node: Node, out: &mut Vec<Node>) {
     let Op::Map(map) = &node.op else { return out.push(node) };
     let (func, output) = (&map.func, graph.values[node.outputs[0]].clone());
-    let is_window = |expr: &Expr| matches!(expr, Expr::Reduce { binders, .. } if binders.len() > 1);
+    let is_reduction = |(_, e): (BinOp, ExprId)| matches!(func[e], Expr::Reduce { .. });
+    let is_window = |expr: &Expr| match expr {
+        Expr::Reduce { op, binders, term } if op.binary().is_some() => {
+            binders.len() > 1 || factors(func, *term).into_iter().any(is_reduction)
+        }
+        _ => false,
+    };
     let is_small = output.unbounded == 0 && analysis::volume(&graph.dims, &output.ty.shape) < FEWEST_ELEMENTS;
     if is_small || !func.iter().any(|(_, expr)| is_window(expr)) {
         return out.push(node);
@@ -65,10 +72,10 @@ pub fn separate_windows(graph: &mut Graph, node: Node, out: &mut Vec<Node>) {
         let from = &mut Import::new(&node, &axes, &copy_all);
         from.vars.insert(window.across, r.int(0));
         let down = binders.iter().filter(|binder| binder.var != window.across);
-        let binders = down.map(|binder| r.copy_binder(from, binder)).collect();
+        let binders: SmallVec<_> = down.map(|binder| r.copy_binder(from, binder)).collect();
         let first = r.copy(from, window.term[0].1);
         let term = scaled(&mut r, from, first, &window.term[1..]);
-        columns.push(r.add(Expr::Reduce { op: *op, binders, term }));
+        columns.push(if binders.is_empty() { term } else { r.add(Expr::Reduce { op: *op, binders, term }) });
     }
     let part = r.finish_part(&columns, &node);
     part.outputs.iter().for_each(|&value| graph.values[value].unbounded = output.unbounded);

@@ -104,7 +104,11 @@ fn nested(
         let others = facts.free.get(b).iter().filter(|&&var| !facts.free.has(a, var));
         Some(facts.free.get(a).len() + others.count())
     };
-    let long = binders.iter().rev().filter(|binder| facts.rounds[binder.var.index()] >= FEWEST_ROUNDS);
+    let is_long = |binder: &&Binder| {
+        (facts.limits[binder.end.index()].min - facts.limits[binder.start.index()].max) as f64
+            >= FEWEST_ROUNDS
+    };
+    let long = binders.iter().rev().filter(is_long);
     let (_, inner) =
         long.filter_map(|binder| Some((variables(binder)?, binder))).min_by_key(|found| found.0)?;
     if all.len() < 3 || binders.len() < 2 || !binders.iter().all(is_fixed) {
