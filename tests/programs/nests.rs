@@ -3,7 +3,8 @@
 
 use fastrand::Rng;
 
-use crate::planned::agrees;
+use crate::paths::{Path, Setting};
+use crate::planned::{agrees, agrees_on};
 
 fn each_seed(program: impl Fn(&mut Rng) -> String) {
     let scale: u64 = std::env::var("TG_TEST_SCALE").map_or(1, |scale| scale.parse().unwrap());
@@ -11,6 +12,9 @@ fn each_seed(program: impl Fn(&mut Rng) -> String) {
         let text = program(&mut Rng::with_seed(seed));
         println!("seed {seed}: {text}");
         agrees(&text, &[]);
+        if seed % 4 == 0 && crate::adapter::is_software() {
+            agrees_on([Path::on_gpu(Setting::Gpu)], &text, &[]);
+        }
     }
 }
 

@@ -30,9 +30,14 @@ pub fn stages(text: &str) -> Vec<Stage> {
     kernels(text).into_iter().flat_map(|kernel| kernel.stages).collect()
 }
 
-/// Runs a program with these dims on small whole numbers, on every path and at two cache sizes. Per-run dims are at
-/// their bounds, then at random, and then each is 0.
+/// Runs a program with these dims on each instruction set, fused, and at two cache sizes.
 pub fn agrees(text: &str, dims: &[(&str, i64)]) {
+    let paths = [Setting::Plain, Setting::Cramped].into_iter().flat_map(Path::all);
+    agrees_on(paths.filter(|path| path.is_fused), text, dims);
+}
+
+/// The inputs are small whole numbers. Per-run dims are at their bounds, then at random, and then each is 0.
+pub fn agrees_on(paths: impl IntoIterator<Item = Path>, text: &str, dims: &[(&str, i64)]) {
     let dims = dims.iter().map(|&(name, value)| (name.into(), value)).collect();
     let graph = elaborate(text, &tegula_lang::Options { dims, ..Default::default() }).unwrap();
     let mut dice = fastrand::Rng::with_seed(7);
@@ -57,9 +62,7 @@ pub fn agrees(text: &str, dims: &[(&str, i64)]) {
     let outputs = |outcomes: Vec<Outcome>| outcomes.into_iter().flat_map(|outcome| outcome.outputs.unwrap());
     let expected: Vec<Vec<f64>> =
         outputs(trial.interpret().unwrap()).map(|tensor| numbers(&tensor)).collect();
-    for path in
-        [Setting::Plain, Setting::Cramped].into_iter().flat_map(Path::all).filter(|path| path.is_fused)
-    {
+    for path in paths {
         for (found, expected) in outputs(trial.execute(path, |_| {}).unwrap()).zip(&expected) {
             let finite = expected.iter().filter(|value| value.is_finite());
             let largest = finite.fold(0.0, |most: f64, value| most.max(value.abs()));

@@ -5,7 +5,7 @@ use tegula_ir::graph::{Body, Graph, Node, Op, Source, ValueId};
 use tegula_ir::kernel::StageKind;
 
 use crate::analysis;
-use crate::rewrite::{Rewriter, copy_all};
+use crate::rewrite::{Rewriter, copy_all, rewrite};
 
 pub fn drop_unused(graph: &mut Graph) {
     let mut used = FxHashSet::default();
@@ -58,13 +58,18 @@ pub fn share(graph: &mut Graph) {
     super::with_bodies(graph, |graph, body| merge(graph, body, &mut same));
 }
 
-fn merge(graph: &Graph, body: &mut Body, same: &mut FxHashMap<ValueId, ValueId>) {
+fn merge(graph: &mut Graph, body: &mut Body, same: &mut FxHashMap<ValueId, ValueId>) {
     let mut seen = FxHashMap::default();
     let replace = |values: &mut [ValueId], same: &FxHashMap<ValueId, ValueId>| {
         values.iter_mut().for_each(|value| *value = *same.get(value).unwrap_or(value));
     };
     body.nodes.retain_mut(|node| {
         replace(&mut node.inputs, same);
+        if node.op.func().is_some() && node.inputs.iter().collect::<FxHashSet<_>>().len() < node.inputs.len()
+        {
+            // Loads that have become equal are one expression.
+            *node = rewrite(graph, node, &copy_all);
+        }
         node.op.bodies_mut().into_iter().for_each(|inner| merge(graph, inner, same));
         // A node with no input costs less to repeat than to copy, which updating it in place would need.
         let distinct = node.attrs.keep || node.attrs.redundant.is_some() || node.inputs.is_empty();

@@ -190,3 +190,14 @@ fn maths_functions_are_right_over_the_whole_domain() {
         4e-6,
     );
 }
+
+#[test]
+fn a_kernel_may_read_two_definitions_that_are_equal() {
+    agrees(
+        "pipeline p(x: f32[40]) -> (y: f32[40]) {
+            let a[i < 40] = sum[k](x[k] * x.wrap[i + k]); let b[i < 40] = sum[k](x[k] * x.wrap[i + k]);
+            let y = a * b + a[3];
+        }",
+        1e-6,
+    );
+}

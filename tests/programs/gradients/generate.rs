@@ -247,8 +247,14 @@ impl Generator {
                 let element = self.expr(&free, 1);
                 self.lines.push(format!("let {name}{} = {element};", names(&free)));
                 self.define("let", shape, |this, scope| {
-                    let mut read =
-                        || format!("{name}{}", bracketed(scope.iter().map(|_| this.subscript(scope))));
+                    // The ends of a range around a subscript must not wrap.
+                    let form = if element.contains(" - 1..") { "clamp(#, -99, 99)" } else { "#" };
+                    let mut read = || {
+                        format!(
+                            "{name}{}",
+                            bracketed(scope.iter().map(|_| form.replace('#', &this.subscript(scope))))
+                        )
+                    };
                     format!("{} * {}", read(), read())
                 });
             }

@@ -56,14 +56,25 @@ fn differences(graph: &Graph, given: &[Tensor], rng: &mut Rng) -> Result<(), Str
     Ok(())
 }
 
+/// Some programs are chaotic. So a result may also be off by as much as a few roundings of the inputs move it.
 fn compiled(trial: &Trial, path: Path, tolerance: f64) -> Result<(), String> {
-    for (found, expected) in trial.execute(path, |_| ())?.into_iter().zip(trial.interpret()?) {
-        for ((found, expected), name) in
-            found.outputs?.iter().zip(&expected.outputs?).zip(&trial.graph.outputs)
-        {
-            let (found, expected) = (numbers(found), numbers(expected));
+    let nudge = |given: &Tensor| match given.elem {
+        Elem::F32 => tensor(given.elem, &given.shape, numbers(given).iter().map(|x| x * (1.0 + 1e-6))),
+        _ => given.clone(),
+    };
+    let runs = trial.runs.iter().map(|run| run.iter().map(nudge).collect()).collect();
+    let nudged = Trial { graph: trial.graph.clone(), weights: Vec::new(), runs }.interpret()?;
+    for ((found, expected), nudged) in
+        trial.execute(path, |_| ())?.into_iter().zip(trial.interpret()?).zip(nudged)
+    {
+        let results = [found.outputs?, expected.outputs?, nudged.outputs?];
+        for (at, name) in trial.graph.outputs.iter().enumerate() {
+            let [found, expected, nudged] = results.each_ref().map(|outputs| numbers(&outputs[at]));
             let scale = expected.iter().fold(1.0, |most: f64, x| most.max(x.abs()));
-            if !found.iter().zip(&expected).all(|(a, b)| (a - b).abs() <= tolerance * scale) {
+            let is_near = |k: usize| {
+                (found[k] - expected[k]).abs() <= tolerance * scale + (nudged[k] - expected[k]).abs()
+            };
+            if !(0..expected.len()).all(is_near) {
                 return Err(format!("{path}: `{name}` is {found:?}, and in the interpreter {expected:?}"));
             }
         }

@@ -345,8 +345,10 @@ impl Generator {
     /// A tensor to compute the next from, which has axes and is not too large.
     fn source(&mut self, may_be_unbounded: bool) -> Rc<Tensor> {
         let is_affordable = |t: &Tensor| count(&t.shape) * self.scope.points <= self.most_points;
-        let suits =
-            |t: &Tensor| !t.shape.is_empty() && (may_be_unbounded || t.unbounded == 0) && is_affordable(t);
+        // A convolution's filter has up to three axes more.
+        let suits = |t: &Tensor| {
+            (1..=5).contains(&t.shape.len()) && (may_be_unbounded || t.unbounded == 0) && is_affordable(t)
+        };
         self.tensor(&self.scope, suits).unwrap_or_else(|| self.fresh(self.usual, self.shape(1..=2)))
     }
 
