@@ -89,7 +89,10 @@ impl Generator {
             3 => (self.rng.f64() - 0.5) * 2f64.powi(self.rng.i32(-20..64)),
             _ => (self.rng.f64() - 0.5) * 100.0,
         };
-        if bits == 32 { (value as f32).to_bits().into() } else { value.to_bits() as i64 }
+        // Bochs 2.7 rounds a tie between two `f16` away from zero, where a CPU takes the even one.
+        let single = (value as f32).to_bits();
+        let is_tie = self.b.isa == Isa::Avx512 && single & 0x1fff == 0x1000;
+        if bits == 32 { (single | u32::from(is_tie)).into() } else { value.to_bits() as i64 }
     }
 
     /// A word with this value, which the emitter may or may not be able to see.
