@@ -13,6 +13,8 @@ use crate::fuse::{Reads, Region, Story, Windows, reach};
 use crate::rewrite::Rewriter;
 
 const MOST_STAGES: usize = 12;
+/// The most in all the stages of a kernel. The time to parse a shader is quadratic in its length.
+const MOST_EXPRS: usize = 2048;
 /// A stencil's input is copied to workgroup memory if each element reads at least so many of it.
 const FEWEST_TAPS: f64 = 4.0;
 /// The model counts subscripts and loads as arithmetic, though a GPU has other units for them. That
@@ -144,10 +146,15 @@ impl Group {
         let (Some(tile), Some(_)) = (&self.tile, &producer.tile) else {
             return Err("it or its reader is a contraction, a scan, a scatter or a long loop");
         };
+        let members = self.stages.members.iter().chain(&producer.stages.members);
         if self.may_find_empty(defs, outputs) {
             return Err("it is read with a mode and may be empty");
         } else if self.stages.members.len() >= MOST_STAGES {
             return Err("its reader has as many stages as a kernel may");
+        } else if members.map(|member| analysis::func(&defs[member.def].node).len()).sum::<usize>()
+            > MOST_EXPRS
+        {
+            return Err("the shader would be too long");
         }
         let mut stages = self.stages.clone();
         let windows = reach::take(&mut stages.inputs, outputs);
