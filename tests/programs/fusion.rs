@@ -325,8 +325,9 @@ fn a_costly_function_that_is_written_twice_is_computed_once() {
             let below = 1 + erf(x / 3);
             let above = 1 + erf(-x / 3);
         }";
-    for text in [softmax, tails] {
-        let is_costly = |(_, expr): &(_, &Expr)| matches!(expr, Expr::Unary(UnOp::Exp | UnOp::Erf, _));
+    for text in [softmax, tails, &tails.replace("erf", "sin")] {
+        let is_costly =
+            |(_, expr): &(_, &Expr)| matches!(expr, Expr::Unary(UnOp::Exp | UnOp::Erf | UnOp::Sin, _));
         let count = |stage: &Stage| stage.func.iter().filter(is_costly).count();
         assert_eq!(only_kernel(text).stages.iter().map(count).sum::<usize>(), 1);
         agrees(text, &[("N", 67)]);

@@ -120,7 +120,7 @@ impl<'a> Definition<'a> {
                 }
                 Some(r.add(Expr::Fma(x, y, other)))
             }
-            &Expr::Unary(op @ (UnOp::Erf | UnOp::Tanh), a) => {
+            &Expr::Unary(op @ (UnOp::Sin | UnOp::Tan | UnOp::Tanh | UnOp::Erf), a) => {
                 // These are odd, so the function of `-x` can share that of `x`.
                 let a = r.copy(from, a);
                 let positive = without_sign(r, a)?;

@@ -1,4 +1,4 @@
-//! Brings a contraction to its plain form, a sum of products of two loads, however its factors were written.
+//! Brings a sum to its plain form, however its factors were written. A contraction's is a product of two loads.
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;

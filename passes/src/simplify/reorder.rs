@@ -13,7 +13,7 @@ use crate::analysis::{self, FreeVars};
 use crate::rewrite::{Import, Rewriter, rewrite};
 
 /// An axis shorter than this is a poor one for lanes, so it moves last only if both sides ask for that, and
-/// first if neither minds.
+/// first if neither objects and either asks, or its map has no loops.
 const SHORT: i64 = 16;
 const MOST_AXES: usize = 8;
 
